@@ -1,0 +1,36 @@
+"""The count in `b_i mu_jk [3]`: a term summed over the distinct arrangements of its free indices."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+from tensorlap import limits
+from tensorlap.algebra.heads import AlgebraError
+from tensorlap.algebra.polynomial import Polynomial, total
+from tensorlap.algebra.series import exact_expander
+
+
+def arranged(term: Polynomial, ranges: Mapping[str, str], count: int) -> Polynomial:
+    if count > limits.ARRANGEMENTS:
+        raise AlgebraError(f"this count is past the limit of {limits.ARRANGEMENTS:,}")
+    try:
+        canonical = exact_expander({}).expand(term)
+    except AlgebraError:
+        canonical = term  # An endless series has no finite form, so its arrangements compare as written.
+    labels = sorted(ranges, key=lambda label: (ranges[label], label))
+    swaps = [{p: q, q: p} for p, q in pairwise(labels) if ranges[p] == ranges[q]]
+    found = {canonical: term}
+    queue = [canonical]
+    most = max(1000, 2 * count)
+    for form in queue:
+        for swap in swaps:
+            if (swapped := form.renamed(swap)) not in found:
+                found[swapped] = found[form].renamed(swap)
+                queue.append(swapped)
+        if len(found) > most:
+            raise AlgebraError(f"this term has more than {most} distinct arrangements, not {count}")
+    if len(found) != count:
+        raise AlgebraError(
+            f"this term has {len(found)} distinct arrangement{'s' * (len(found) != 1)} of its free "
+            f"indices, not {count}"
+        )
+    return total(found.values())

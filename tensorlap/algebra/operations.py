@@ -1,0 +1,272 @@
+"""The heads that stand for an operation on a polynomial, and the functions that build them.
+
+Building is cheap and exact: nothing is multiplied out or truncated until an expander is asked to.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from tensorlap import limits
+from tensorlap.algebra.diagram import Diagram
+from tensorlap.algebra.heads import AlgebraError, Constant, Delta, Head, Input, onto, slot_labels
+from tensorlap.algebra.polynomial import (
+    ONE,
+    ZERO,
+    Compound,
+    Monomial,
+    Polynomial,
+    Rational,
+    abstract,
+    grouped,
+    is_symmetric,
+    monomial,
+    of_head,
+    rational,
+    refuse_huge,
+)
+
+#: The labels of a matrix's two slots inside an `Inverse` or a covariance.
+ROW, COLUMN = slot_labels(2)
+#: Labels that a head keeps to itself: the two of `logdet`, and the index of a step.
+FIRST, SECOND = "$0", "$1"
+
+#: An input's name and rank, and its order of smallness: k for O(n^-k), infinity for 0.
+Assumptions = tuple[tuple[tuple[str, int], Rational | float], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Inverse(Compound):
+    """The inverse of the matrix in the first two slots. Any further slots run over rows."""
+
+    @cached_property
+    def inverts(self) -> Head | None:
+        factor = self.argument.as_factor()
+        return factor[0] if factor and factor[1] == (ROW, COLUMN) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Compound):
+    """`exp` or `log` of a scalar, or `logdet` of a matrix over the range `over`."""
+
+    name: str
+    over: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted(Compound):
+    """An input at θ + step. The step is the argument, and its rows follow the input's slots."""
+
+    input: Input
+
+    @cached_property
+    def leaves(self) -> frozenset[Head]:
+        return self.argument.leaves | {self.input}
+
+
+@dataclass(frozen=True, eq=False)
+class Normal(Compound):
+    """A normal vector outside any expectation. The argument is its covariance."""
+
+    name: str
+    mean: Polynomial
+
+    @cached_property
+    def leaves(self) -> frozenset[Head]:
+        return self.argument.leaves | self.mean.leaves | {self}
+
+
+@dataclass(frozen=True, eq=False)
+class Noise(Compound):
+    """A normal vector less its mean, bound by the expectation whose level is `binder`."""
+
+    name: str
+    binder: int
+
+    @cached_property
+    def leaves(self) -> frozenset[Head]:
+        return self.argument.leaves | {self}
+
+
+@dataclass(frozen=True, eq=False)
+class Moment(Compound):
+    """A central moment of even rank. The argument is the covariance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation(Compound):
+    binder: int
+
+    @cached_property
+    def leaves(self) -> frozenset[Head]:
+        return self.argument.leaves - bound_by(self.binder, self.argument)
+
+    @cached_property
+    def level(self) -> int:
+        return max([self.binder, *(head.level for head in self.argument.heads)])
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficient(Compound):
+    """n^order times the argument's terms of that order, or its leading terms if `order` is None."""
+
+    order: Rational | None
+    assumptions: Assumptions
+
+
+def is_random(value: Polynomial | Diagram | Head) -> bool:
+    return any(isinstance(leaf, Normal | Noise) for leaf in value.leaves)
+
+
+def bound_by(binder: int, value: Polynomial | Diagram | Head) -> set[Noise]:
+    return {leaf for leaf in value.leaves if isinstance(leaf, Noise) and leaf.binder == binder}
+
+
+def power(base: Polynomial, exponent: Rational) -> Polynomial:
+    """`base^exponent`, row by row. A sum stays in its bracket."""
+    exponent = rational(exponent)
+    if exponent == 1:
+        return base
+    if not base and exponent < 0:
+        raise AlgebraError("this divides by zero")
+    if not base or not exponent:
+        return ZERO if exponent else ONE
+    if len(base) > 1:
+        return _raised(grouped(base), exponent)
+    if exponent.denominator == 1:
+        return _raised(base, exponent)
+    [(term, coefficient)] = base
+    if coefficient < 0 and all(_is_positive(diagram) for diagram, _ in term.parts):
+        raise AlgebraError("this takes a root of a negative number")
+    # A root passes only through factors known to be positive: sqrt(x^2) is not x.
+    positive = Monomial(term.power, frozenset(part for part in term.parts if _is_positive(part[0])))
+    signed = term.parts - positive.parts
+    rest = Polynomial([(Monomial(0, signed), 1 if coefficient > 0 else -1)])
+    if coefficient < 0 or [e for _, e in signed] not in ([], [1]):
+        rest = grouped(rest)
+    size = exact_root(abs(coefficient), exponent.denominator)
+    number = _raised(ONE.scaled(size), exponent.numerator) if size else None
+    number = number or _raised(grouped(ONE.scaled(abs(coefficient))), exponent)
+    return number * _raised(Polynomial([(positive, 1)]) * rest, exponent)
+
+
+def _raised(single: Polynomial, exponent: Rational) -> Polynomial:
+    [(term, coefficient)] = single
+    refuse_huge(coefficient, exponent)
+    parts = [(diagram, rational(e * exponent)) for diagram, e in term.parts]
+    for value in (term.power * exponent, *(e for _, e in parts)):
+        if max(abs(value.numerator), value.denominator) > limits.EXPONENT**2:
+            raise AlgebraError(f"powers of powers grow past the limit of {limits.EXPONENT**2:,}")
+    number = rational(Fraction(coefficient) ** exponent.numerator)
+    return Polynomial([(monomial(term.power * exponent, parts), number)])
+
+
+def _is_positive(diagram: Diagram) -> bool:
+    head = diagram.lone_head
+    return isinstance(head, Constant) or (isinstance(head, Function) and head.name == "exp")
+
+
+def exact_root(value: Rational, degree: int) -> Fraction | None:
+    """The rational root of a number that is not negative, if it has one."""
+    roots = []
+    for whole in (value.numerator, value.denominator):
+        root = 1 << -(-whole.bit_length() // degree)
+        while root and (closer := ((degree - 1) * root + whole // root ** (degree - 1)) // degree) < root:
+            root = closer
+        if root**degree != whole:
+            return None
+        roots.append(root)
+    return Fraction(*roots)
+
+
+def function(name: str, argument: Polynomial) -> Polynomial:
+    """`exp` or `log`, row by row."""
+    number = argument.as_number()
+    if number == (0 if name == "exp" else 1):
+        return ONE if name == "exp" else ZERO
+    if name == "log" and number is not None and number <= 0:
+        raise AlgebraError("this takes the log of a number that is not positive")
+    factor = argument.as_factor()
+    if name == "log" and factor and isinstance(factor[0], Function) and factor[0].name == "exp":
+        return factor[0].argument.renamed(onto([str(label) for label in factor[1]]))
+    ranges, groups, inner, labels = abstract(argument)
+    return of_head(Function(ranges, groups, inner, name, None), labels)
+
+
+def split_scalars(matrix: Polynomial, row: str, column: str) -> tuple[Polynomial, Polynomial]:
+    """A one-term matrix as its scalar factors and the rest. A sum has no scalar factor."""
+    if len(matrix) != 1:
+        return ONE, matrix
+    [(term, coefficient)] = matrix
+    inner = frozenset(part for part in term.parts if row in part[0].labels or column in part[0].labels)
+    scalar = Polynomial([(Monomial(term.power, term.parts - inner), coefficient)])
+    return scalar, Polynomial([(Monomial(0, inner), 1)])
+
+
+def inverse(matrix: Polynomial, row: str, column: str, range_: str) -> Polynomial:
+    """The (row, column) entry of the inverse of the matrix whose (row, column) entry is given."""
+    if not matrix:
+        raise AlgebraError("this inverts a matrix that is zero")
+    scalar, matrix = split_scalars(matrix, row, column)
+    reciprocal = power(scalar, -1)
+    head, labels = matrix.as_factor() or (None, ())
+    if labels in ((row, column), (column, row)) and isinstance(head, Delta | Inverse):
+        undone = head.argument.renamed(onto(labels)) if isinstance(head, Inverse) else matrix  # type: ignore[arg-type]
+        return reciprocal * undone
+    if head is None:
+        matrix = grouped(matrix)
+        _, labels = matrix.as_factor() or (None, ())
+    if [label for label in labels if label in (row, column)] == [column, row]:
+        row, column = column, row
+    ranges, groups, argument, rows = abstract(matrix, {row: ROW, column: COLUMN}, first=2)
+    pair = (0, 0) if is_symmetric(argument, ROW, COLUMN) else (0, 1)
+    head = Inverse((range_, range_, *ranges), (*pair, *(g + 2 for g in groups)), argument)
+    return reciprocal * of_head(head, (row, column, *rows))
+
+
+def logdet(matrix: Polynomial, row: str, column: str, range_: str) -> Polynomial:
+    if not matrix:
+        raise AlgebraError("this takes the log determinant of a matrix that is zero")
+    head, labels = matrix.as_factor() or (None, ())
+    if labels in ((row, column), (column, row)):
+        if isinstance(head, Delta):
+            return ZERO
+        if isinstance(head, Inverse):
+            return -logdet(head.argument, ROW, COLUMN, range_)
+    both_ways = [abstract(matrix, {row: p, column: q}) for p, q in ((FIRST, SECOND), (SECOND, FIRST))]
+    ranges, groups, argument, rows = min(both_ways, key=lambda way: way.argument.key)
+    return of_head(Function(ranges, groups, argument, "logdet", range_), rows)
+
+
+def shifted(head: Input, labels: tuple[str, ...], step: Polynomial) -> Polynomial:
+    """An input at θ + step, where the step's own index is `FIRST`."""
+    ranges, groups, argument, rows = abstract(step, {FIRST: FIRST}, first=head.rank)
+    groups = (*head.groups, *(group + head.rank for group in groups))
+    return of_head(Shifted(head.ranges + ranges, groups, argument, head), labels + rows)
+
+
+def moment(covariance: Polynomial, range_: str, rank: int) -> Moment:
+    refuse_rows(covariance)
+    if rank > limits.SLOTS:
+        raise AlgebraError(f"a moment has more than the limit of {limits.SLOTS} indices")
+    return Moment((range_,) * rank, (0,) * rank, covariance)
+
+
+def refuse_rows(covariance: Polynomial) -> None:
+    if not covariance.labels.keys() <= {ROW, COLUMN}:
+        raise AlgebraError("a covariance cannot vary by row. Use batch axes for independent problems")
+
+
+def expectation(argument: Polynomial, binder: int) -> Polynomial:
+    if not bound_by(binder, argument):
+        return argument
+    ranges, groups, inner, labels = abstract(argument)
+    return of_head(Expectation(ranges, groups, inner, binder), labels)
+
+
+def coefficient(
+    argument: Polynomial, order: Rational | None, assumptions: Mapping[tuple[str, int], Rational | float]
+) -> Polynomial:
+    ranges, groups, inner, labels = abstract(argument)
+    return of_head(Coefficient(ranges, groups, inner, order, tuple(sorted(assumptions.items()))), labels)

@@ -1,0 +1,346 @@
+"""Lazy series in 1/n.
+
+Each part of an expression is asked only for its terms below a limit. A product first bounds the order
+of each factor from below, and so knows how deep each must go: in `n^6 x y`, `x` is needed six orders
+past the limit, less the order of `y`. Inverses, powers and logs are expanded about their leading part,
+which is found by looking, so that a cancelled term is never mistaken for it.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from functools import lru_cache, partial
+from itertools import count
+from math import factorial, inf, prod
+from typing import NamedTuple
+
+from tensorlap import limits
+from tensorlap.algebra import operations, witness
+from tensorlap.algebra.diagram import Diagram
+from tensorlap.algebra.expander import Expander, Order, Piece, estimated_sizes
+from tensorlap.algebra.heads import PARAMETERS, AlgebraError, Head, slot_labels
+from tensorlap.algebra.operations import (
+    COLUMN,
+    FIRST,
+    ROW,
+    SECOND,
+    Coefficient,
+    Expectation,
+    Function,
+    Inverse,
+    Moment,
+    Noise,
+    Normal,
+    Shifted,
+)
+from tensorlap.algebra.polynomial import (
+    ONE,
+    ZERO,
+    Group,
+    Monomial,
+    Polynomial,
+    Rational,
+    is_natural,
+    of_diagram,
+    of_head,
+    rational,
+    too_many_terms,
+    total,
+)
+
+#: Added to an order to include it. Any positive amount is correct; a small one wastes no work.
+_JUST_PAST = Fraction(1, 1024)
+#: Expectations this many orders deep are sized up on the way, so that a hopeless one is refused early.
+_DEEP = 7
+_MOST_POWERS = 10 * limits.SERIES_ORDER
+
+
+class Leading(NamedTuple):
+    """The terms of lowest order, and that order."""
+
+    part: Polynomial
+    order: Rational
+
+
+@lru_cache(maxsize=64)
+def coefficient_value(head: Coefficient) -> Polynomial:
+    """The finite formula that a `coefficient` stands for."""
+    series = SeriesExpander(dict(head.assumptions))
+    if head.order is None:
+        return series.leading(head.argument).part
+    terms = series.expand(head.argument, head.order + _JUST_PAST)
+    return Polynomial(term for term in terms if series.order(term[0]) == head.order).scaled(1, head.order)
+
+
+def exact_expander(assumptions: Mapping[tuple[str, int], Order], as_written: bool = False) -> Expander:
+    return Expander(assumptions, coefficient_value, as_written)
+
+
+class SeriesExpander(Expander):
+    def __init__(self, assumptions: Mapping[tuple[str, int], Order]) -> None:
+        super().__init__(assumptions, coefficient_value)
+        self._head_floors: dict[Head, Order] = {}
+        self._weights: dict[Diagram, Order] = {}
+        self._leading: dict[Polynomial, Leading] = {}
+
+    # ---- Orders
+
+    def order(self, term: Monomial) -> Order:
+        """The order of an expanded term."""
+        order: Order = -term.power
+        for diagram, exponent in term.parts:
+            weight = self._weights.get(diagram)
+            if weight is None:
+                weight = self._weights[diagram] = self._weight(diagram)
+            if weight:
+                order += weight * exponent
+        return order
+
+    def _weight(self, diagram: Diagram) -> Order:
+        floors = {head: self._head_floor(head) for head in diagram.heads if self._is_atom(head)}
+        return sum(floors.get(head, 0) for head, _ in diagram.factors) if any(floors.values()) else 0
+
+    def _lowest(self, expanded: Polynomial) -> Order:
+        return min(map(self.order, expanded.terms), default=inf)
+
+    def _truncated(self, expanded: Polynomial, limit: Order) -> Polynomial:
+        kept = [term for term in expanded if self.order(term[0]) < limit]
+        return expanded if len(kept) == len(expanded) else Polynomial(kept)
+
+    def _times(self, left: Polynomial, right: Polynomial, limit: Order) -> Polynomial:
+        ranked = sorted(right, key=lambda term: self.order(term[0]))
+        orders = [self.order(term) for term, _ in ranked]
+        reach: dict[Order, int] = {}
+        rows = []
+        for term, coefficient in left:
+            order = self.order(term)
+            if order not in reach:
+                reach[order] = bisect_left(orders, limit - order)
+            rows.append((term, coefficient, reach[order]))
+        if sum(row[2] for row in rows) > limits.PRODUCTS:
+            raise too_many_terms()
+        return Polynomial((s.times(t), a * b) for s, a, stop in rows for t, b in ranked[:stop])
+
+    def _polynomial_floor(self, polynomial: Polynomial) -> Order:
+        floors = (sum(self._floor(*part) for part in term.parts) - term.power for term, _ in polynomial)
+        return min(floors, default=inf)
+
+    def _floor(self, diagram: Diagram, exponent: Rational = 1) -> Order:
+        if is_natural(exponent):
+            return exponent * sum(self._head_floor(head) for head, _ in diagram.factors)
+        return exponent * self._scalar_leading(of_diagram(diagram)).order
+
+    def _head_floor(self, head: Head) -> Order:
+        if head not in self._head_floors:
+            try:
+                self._head_floors[head] = self._find_floor(head)
+            except AlgebraError as error:
+                error.trail.append(head)
+                raise
+        return self._head_floors[head]
+
+    def _find_floor(self, head: Head) -> Order:
+        match head:
+            case Group() | Expectation():
+                return self._polynomial_floor(head.argument)
+            case Coefficient():
+                return self._polynomial_floor(coefficient_value(head))
+            case Moment() | Noise():
+                return _half(self._size(head.argument) * head.rank)
+            case Normal():
+                return min(self._size(head.mean), _half(self._size(head.argument)))
+            case Inverse():
+                return -self._matrix_leading(head.argument, ROW, COLUMN).order
+            case Function():
+                self._function_centre(head)
+                return 0
+            case Shifted():
+                return min(self.assumed(head.input), self._step_size(head))
+        return self.assumed(head)
+
+    def _search(self, polynomial: Polynomial) -> tuple[Polynomial, Order]:
+        """The first terms found and their order, or nothing and the order that the search reached."""
+        floor = self._polynomial_floor(polynomial)
+        if floor != inf:
+            for halves in range(2 * limits.LEADING_TERM_DEPTH + 1):
+                if found := self.expand(polynomial, floor + Fraction(halves, 2) + _JUST_PAST):
+                    return found, self._lowest(found)
+        return ZERO, floor + limits.LEADING_TERM_DEPTH
+
+    def _size(self, polynomial: Polynomial) -> Order:
+        return self._search(polynomial)[1]
+
+    def leading(self, polynomial: Polynomial) -> Leading:
+        if polynomial not in self._leading:
+            found, order = self._search(polynomial)
+            if not found or isinstance(order, float):
+                raise AlgebraError(
+                    f"no leading term was found within {limits.LEADING_TERM_DEPTH} orders, so this may be "
+                    "zero, and it cannot be inverted or have its log taken. Simplify it first"
+                )
+            part = Polynomial(term for term in found if self.order(term[0]) == order)
+            if operations.is_random(part) or any(map(self.assumed, part.leaves)):
+                raise AlgebraError(
+                    "the inverse, root or log of a part that is random or assumed small has no order, "
+                    "because that part may be zero. Multiply it out, or drop the assumption"
+                )
+            self._leading[polynomial] = Leading(part, order)
+        return self._leading[polynomial]
+
+    def _scalar_leading(self, scalar: Polynomial) -> Leading:
+        leading = self.leading(scalar)
+        if not witness.is_nonzero(leading.part):
+            raise AlgebraError("the leading part of this series may be zero. Simplify it first")
+        return leading
+
+    def _matrix_leading(self, matrix: Polynomial, row: str, column: str) -> Leading:
+        leading = self.leading(matrix)
+        if not witness.is_invertible(leading.part, row, column):
+            raise AlgebraError(
+                "the leading part of this matrix may be singular in some dimension, so there is no series "
+                "about it. Declare that part as a tensor of its own if it is invertible"
+            )
+        return leading
+
+    # ---- Series
+
+    def _sum_powers(
+        self,
+        first: Polynomial,
+        advance: Callable[[Polynomial], Polynomial],
+        weight: Callable[[int], Rational],
+    ) -> Polynomial:
+        """The sum of weight(k) times the k-th step from `first`, until truncation leaves nothing."""
+
+        def steps(term: Polynomial) -> Iterator[Polynomial]:
+            for k in count():
+                if not term:
+                    return
+                _refuse_long_series(k)
+                yield term.scaled(rational(weight(k)))
+                term = advance(term)
+
+        return total(steps(first))
+
+    def _scalar_series(self, small: Polynomial, weight: Callable[[int], Rational], limit: Order) -> Polynomial:
+        start = self._truncated(ONE, limit)
+        return self._sum_powers(start, lambda term: self._times(term, small, limit), weight)
+
+    def _relative_rest(self, scalar: Polynomial, leading: Leading, limit: Order) -> Polynomial:
+        """x, where the scalar is its leading part times 1 + x."""
+        rest = self.expand(scalar, max(limit, _JUST_PAST) + leading.order) - leading.part
+        return rest * _raised(leading, -1)
+
+    def _power(self, base: Polynomial, exponent: Rational, limit: Order) -> Polynomial:
+        leading = self._scalar_leading(base)
+        depth = limit - leading.order * exponent
+
+        def binomial(k: int) -> Fraction:
+            return Fraction(prod(exponent - j for j in range(k)), factorial(k))
+
+        series = self._scalar_series(self._relative_rest(base, leading, depth), binomial, depth)
+        return series * _raised(leading, exponent)
+
+    def _function_centre(self, head: Function) -> Polynomial:
+        """The part of order 0 that the function is expanded about."""
+        if head.name == "exp":
+            centre = self.expand(head.argument, _JUST_PAST)
+            if self._lowest(centre) < 0:
+                raise AlgebraError("`exp` of a growing term has no order. Take the log, or divide it out")
+            return centre
+        leading = (
+            self._matrix_leading(head.argument, FIRST, SECOND) if head.over else self._scalar_leading(head.argument)
+        )
+        if leading.order:
+            raise AlgebraError(
+                f"this `{head.name}` holds a `log(n)`, which has no order. Take the power of `n` out of it, "
+                "and keep `log(n)` outside the series"
+            )
+        return leading.part
+
+    def _function(self, head: Function, limit: Order) -> Polynomial:
+        centre = self._function_centre(head)
+        if limit <= 0:
+            return ZERO
+        if head.name == "exp":
+            small = self.expand(head.argument, max(limit, _JUST_PAST)) - centre
+            series = self._scalar_series(small, lambda k: Fraction(1, factorial(k)), limit)
+            return series * operations.function("exp", centre)
+        if head.over is None:
+            small = self._relative_rest(head.argument, Leading(centre, 0), limit)
+            series = self._sum_powers(small, lambda term: self._times(term, small, limit), _log_weight)
+            return operations.function("log", centre) + self._truncated(series, limit)
+        rest = self.expand(head.argument, max(limit, _JUST_PAST)) - centre
+        inverse = operations.inverse(centre, FIRST, SECOND, head.over)
+        times = partial(self._matrix_times, FIRST, SECOND, head.over, limit)
+        small = times(inverse, rest)
+        series = self._sum_powers(small, lambda term: times(term, small), _log_weight)
+        trace = series.renamed({SECOND: FIRST}).summed({FIRST: head.over})
+        return operations.logdet(centre, FIRST, SECOND, head.over) + trace
+
+    def _inverse(self, head: Inverse, limit: Order) -> Polynomial:
+        part, order = self._matrix_leading(head.argument, ROW, COLUMN)
+        depth = limit + order
+        rest = (self.expand(head.argument, max(depth, _JUST_PAST) + order) - part).scaled(1, order)
+        inverse = operations.inverse(part.scaled(1, order), ROW, COLUMN, head.ranges[0])
+        times = partial(self._matrix_times, ROW, COLUMN, head.ranges[0], depth)
+        small = times(rest, inverse)
+        series = self._sum_powers(self._truncated(inverse, depth), lambda t: times(t, small), lambda k: (-1) ** k)
+        return series.scaled(1, order)
+
+    def _matrix_times(
+        self, row: str, column: str, range_: str, limit: Order, left: Polynomial, right: Polynomial
+    ) -> Polynomial:
+        return self._times(left.renamed({column: "%"}), right.renamed({row: "%"}), limit).summed({"%": range_})
+
+    def _step_size(self, head: Shifted) -> Order:
+        size = self._size(head.argument)
+        if size <= 0:
+            raise AlgebraError(
+                "the step of this `shift` is not small, so its series does not settle. Divide it by a power "
+                "of `n`, or `assume` that what it is made of is small, as in `assume h_i = O(1/n)`"
+            )
+        return size
+
+    def _shifted(self, head: Shifted, limit: Order) -> Polynomial:
+        size = self._step_size(head)
+        terms = [self._polynomial(of_head(head.input), limit)]
+
+        def step(label: str, depth: Order) -> Polynomial:
+            return self.expand(head.argument, depth).renamed({FIRST: label})
+
+        for k in count(1):
+            if k * size >= limit:
+                break
+            _refuse_long_series(k * _MOST_POWERS // limits.SLOTS)
+            labels = tuple(f"%{j}" for j in range(k))
+            derivative = of_head(head.input.differentiated(k), slot_labels(head.input.rank) + labels)
+            start = self._polynomial(derivative, limit - k * size).scaled(Fraction(1, factorial(k)))
+            pieces = [Piece(size, partial(step, label), [label]) for label in labels]
+            terms.append(self._product(start, pieces, limit, dict.fromkeys(labels, PARAMETERS)))
+        return total(terms)
+
+    def _expectation(self, head: Expectation, limit: Order) -> Polynomial:
+        trial = self._head_floor(head) + _DEEP + _JUST_PAST
+        while not head.rank and trial < limit - 1:
+            estimated_sizes(super()._expectation(head, trial))
+            trial += 2
+        return super()._expectation(head, limit)
+
+
+def _half(order: Order) -> Order:
+    return order if isinstance(order, float) else rational(Fraction(order, 2))
+
+
+def _raised(leading: Leading, exponent: Rational) -> Polynomial:
+    """A power of the leading part, with its power of `n` outside the bracket, where it counts."""
+    return operations.power(leading.part.scaled(1, leading.order), exponent).scaled(1, -leading.order * exponent)
+
+
+def _log_weight(k: int) -> Fraction:
+    return Fraction((-1) ** k, k + 1)
+
+
+def _refuse_long_series(powers: int) -> None:
+    if powers > _MOST_POWERS:
+        raise AlgebraError("this series needs too many terms. Ask for a lower order")

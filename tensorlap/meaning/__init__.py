@@ -1,0 +1,1 @@
+"""Syntax tree to polynomial: names, scopes, free indices and ranges."""

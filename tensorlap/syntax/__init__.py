@@ -1,0 +1,1 @@
+"""Text to a tree with source spans. The only user of Lark."""

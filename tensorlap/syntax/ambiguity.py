@@ -1,0 +1,47 @@
+"""Spellings that parse, but that readers take in different ways. Each is refused with a hint."""
+
+from itertools import pairwise
+
+from tensorlap.errors import TensorlapError
+from tensorlap.syntax.tree import Node
+
+MISPLACED_COUNT = "a count such as `[3]` must end its term, as in `b_i mu_jk [3]`"
+
+
+def refuse_ambiguous(term: Node) -> None:
+    for left, right in pairwise(term.children):
+        both = left.span.to(right.span)
+        if left.kind == "COUNT":
+            raise TensorlapError(MISPLACED_COUNT, left.span)
+        runs_on = left.span.end == right.span.start and right.kind not in ("times", "over", "COUNT")
+        if left.kind == "over" and runs_on:
+            divisor, factor = left.children[-1].span.excerpt, right.span.excerpt
+            raise TensorlapError(
+                f"it is unclear whether `{factor}` is in the divisor. "
+                f"Write `/({divisor} {factor})`, or `/{divisor} * {factor}`",
+                both,
+            )
+        if left.kind == "NUMBER" and _is_numeric_fraction(right):
+            raise TensorlapError("two numbers stand side by side. Put `*` or `+` between them", both)
+        if right.kind == "over" and right.children[-1].kind == "NUMBER":
+            power = left.children[-1] if left.kind in ("times", "over") else left
+            if power.kind == "power" and _looks_fractional(power, right.children[-1].text):
+                base, _, exponent = power.span.excerpt.rpartition("^")
+                divisor = right.children[-1].text
+                raise TensorlapError(
+                    "it is unclear whether the exponent is a fraction. "
+                    f"Write `{base}^({exponent}/{divisor})`, or `({base}^{exponent})/{divisor}`",
+                    both,
+                )
+
+
+def _is_numeric_fraction(node: Node) -> bool:
+    return node.kind == "fraction" and all(part.unwrapped().kind == "NUMBER" for part in node.children)
+
+
+def _looks_fractional(power: Node, divisor: str) -> bool:
+    base, exponent = power.children[0], power.children[-1]
+    if exponent.kind != "NUMBER":
+        return False
+    half_order = base.text == "n" and divisor == "2" and exponent.text[-1] in "13579"
+    return power.children[1].is_minus or exponent.text == "1" or half_order

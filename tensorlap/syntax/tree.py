@@ -1,0 +1,32 @@
+"""The syntax tree."""
+
+from dataclasses import dataclass
+
+from tensorlap.errors import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A rule or a token of grammar/tlap.lark, named by `kind` as the grammar names it.
+
+    Punctuation is dropped. A `reference` is one node: `text` is its name, with `lower` and `upper`
+    indices. `summation` and `derivative` keep their indices in `lower`, and `call` its name in `text`.
+    """
+
+    kind: str
+    span: Span
+    children: tuple["Node", ...] = ()
+    text: str = ""
+    lower: tuple[str, ...] = ()
+    upper: tuple[str, ...] = ()
+
+    @property
+    def is_minus(self) -> bool:
+        return self.kind == "SIGN" and self.text != "+"
+
+    def unwrapped(self) -> "Node":
+        """The node inside any brackets, one-term sums and one-factor terms."""
+        node = self
+        while node.kind in ("group", "expression", "term") and len(node.children) == 1:
+            node = node.children[0]
+        return node
