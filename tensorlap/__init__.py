@@ -1,0 +1,53 @@
+"""Index formulas of higher-order asymptotics, typed as the paper prints them.
+
+>>> import tensorlap as tl
+>>> [str(term.coefficient) for term in tl.load("laplace").expand("a1")]
+['-1/8', '1/8', '1/12']
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tensorlap.errors import TensorlapError
+
+if TYPE_CHECKING:
+    from tensorlap.api import Formulas, load, parse
+    from tensorlap.checking.report import Report, Verdict
+    from tensorlap.printing.expansion import Expansion, Term
+    from tensorlap.running.compiled import Compiled
+    from tensorlap.running.sources import Factored
+
+__version__ = "0.1.0"
+__all__ = [
+    "Compiled",
+    "Expansion",
+    "Factored",
+    "Formulas",
+    "Report",
+    "TensorlapError",
+    "Term",
+    "Verdict",
+    "load",
+    "parse",
+]
+
+# Each name is imported when it is first used, so that a program pays only for what it calls.
+_HOMES = {
+    "api": ("Formulas", "load", "parse"),
+    "checking.report": ("Report", "Verdict"),
+    "printing.expansion": ("Expansion", "Term"),
+    "running.compiled": ("Compiled",),
+    "running.sources": ("Factored",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"tensorlap.{home}"), name))
+        raise AttributeError(f"module 'tensorlap' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

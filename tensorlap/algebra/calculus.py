@@ -70,7 +70,9 @@ class _Substitution:
         self._heads: dict[Head, Polynomial] = {}
 
     def __call__(self, polynomial: Polynomial) -> Polynomial:
-        images = {diagram: self._diagram(diagram) for diagram in polynomial.diagrams if self._touches(diagram)}
+        images = {
+            diagram: self._diagram(diagram) for diagram in polynomial.diagrams if self._touches(diagram)
+        }
         if not images:
             return polynomial
         terms = []
@@ -117,7 +119,9 @@ class _Substitution:
                 return operations.expectation(argument, head.binder)
             case Shifted():
                 replaced = self._chosen(head.input) and not self._step
-                return shift(self._head(head.input) if replaced else of_head(head.input), argument + self._step)
+                return shift(
+                    self._head(head.input) if replaced else of_head(head.input), argument + self._step
+                )
         return argument
 
 
@@ -174,7 +178,9 @@ class _Derivative:
         self._heads: dict[Head, Polynomial] = {}
 
     def __call__(self, polynomial: Polynomial) -> Polynomial:
-        slopes = {diagram: self._diagram(diagram) for diagram in polynomial.diagrams if self._touches(diagram)}
+        slopes = {
+            diagram: self._diagram(diagram) for diagram in polynomial.diagrams if self._touches(diagram)
+        }
         return total(
             Polynomial([(term, coefficient * exponent)]) * of_diagram(diagram, -1) * slopes[diagram]
             for term, coefficient in polynomial
@@ -215,7 +221,9 @@ class _Derivative:
                 middle = inner.renamed({ROW: p, COLUMN: q})
                 return -(left * middle * right).summed(dict.fromkeys((p, q), head.ranges[0]))
             case Function(over=str(range_)):
-                transposed = operations.inverse(head.argument, FIRST, SECOND, range_).renamed({FIRST: q, SECOND: p})
+                transposed = operations.inverse(head.argument, FIRST, SECOND, range_).renamed(
+                    {FIRST: q, SECOND: p}
+                )
                 return (transposed * inner.renamed({FIRST: p, SECOND: q})).summed({p: range_, q: range_})
             case Function():
                 return inner * (of_head(head) if head.name == "exp" else operations.power(head.argument, -1))

@@ -181,7 +181,11 @@ class Expander:
         return self._cached(head, limit, self._head).renamed(onto(labels))
 
     def _product(
-        self, start: Polynomial, pieces: Sequence[Piece], limit: Order, summed: Mapping[str, str] | None = None
+        self,
+        start: Polynomial,
+        pieces: Sequence[Piece],
+        limit: Order,
+        summed: Mapping[str, str] | None = None,
     ) -> Polynomial:
         """`start` times the pieces, summing each label as soon as its last piece is in."""
         waiting = dict(summed or {})

@@ -113,7 +113,9 @@ def _companions(pieces: Pieces) -> Iterator[tuple[Pieces, Pieces, int]]:
     slack = [sum(_piece(part).ports) - 2 for part, _ in pieces]
     gains = [max(0, each) * count for each, (_, count) in zip(slack, pieces)]
 
-    def choose(at: int, chosen: Pieces, rest: Pieces, ways: int, spare: int) -> Iterator[tuple[Pieces, Pieces, int]]:
+    def choose(
+        at: int, chosen: Pieces, rest: Pieces, ways: int, spare: int
+    ) -> Iterator[tuple[Pieces, Pieces, int]]:
         if spare + sum(gains[at:]) < 0:
             return
         if at == len(pieces):
@@ -182,9 +184,7 @@ def _is_tensor(piece: _Piece) -> bool:
 def _tensor_joiner(kinds: Sequence[_Piece], edge: Head) -> Joiner:
     """Joins single tensors. Nothing can cancel and every edge folds, so the graph is already known."""
     shapes = [vertex_of(*kind.factors[0]) for kind in kinds]
-    groups = [
-        [head.groups[indices.index(port[0])] for port in legs] for [(head, indices)], legs in kinds
-    ]
+    groups = [[head.groups[indices.index(port[0])] for port in legs] for [(head, indices)], legs in kinds]
 
     def join(vertices: list[int], edges: list[tuple[int, int, int]]) -> Joined:
         ports = [(copy, group) for copy, kind in enumerate(vertices) for group in groups[kind]]

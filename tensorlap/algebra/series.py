@@ -222,7 +222,9 @@ class SeriesExpander(Expander):
 
         return total(steps(first))
 
-    def _scalar_series(self, small: Polynomial, weight: Callable[[int], Rational], limit: Order) -> Polynomial:
+    def _scalar_series(
+        self, small: Polynomial, weight: Callable[[int], Rational], limit: Order
+    ) -> Polynomial:
         start = self._truncated(ONE, limit)
         return self._sum_powers(start, lambda term: self._times(term, small, limit), weight)
 
@@ -249,7 +251,9 @@ class SeriesExpander(Expander):
                 raise AlgebraError("`exp` of a growing term has no order. Take the log, or divide it out")
             return centre
         leading = (
-            self._matrix_leading(head.argument, FIRST, SECOND) if head.over else self._scalar_leading(head.argument)
+            self._matrix_leading(head.argument, FIRST, SECOND)
+            if head.over
+            else self._scalar_leading(head.argument)
         )
         if leading.order:
             raise AlgebraError(
@@ -285,13 +289,17 @@ class SeriesExpander(Expander):
         inverse = operations.inverse(part.scaled(1, order), ROW, COLUMN, head.ranges[0])
         times = partial(self._matrix_times, ROW, COLUMN, head.ranges[0], depth)
         small = times(rest, inverse)
-        series = self._sum_powers(self._truncated(inverse, depth), lambda t: times(t, small), lambda k: (-1) ** k)
+        series = self._sum_powers(
+            self._truncated(inverse, depth), lambda t: times(t, small), lambda k: (-1) ** k
+        )
         return series.scaled(1, order)
 
     def _matrix_times(
         self, row: str, column: str, range_: str, limit: Order, left: Polynomial, right: Polynomial
     ) -> Polynomial:
-        return self._times(left.renamed({column: "%"}), right.renamed({row: "%"}), limit).summed({"%": range_})
+        return self._times(left.renamed({column: "%"}), right.renamed({row: "%"}), limit).summed(
+            {"%": range_}
+        )
 
     def _step_size(self, head: Shifted) -> Order:
         size = self._size(head.argument)
@@ -334,7 +342,9 @@ def _half(order: Order) -> Order:
 
 def _raised(leading: Leading, exponent: Rational) -> Polynomial:
     """A power of the leading part, with its power of `n` outside the bracket, where it counts."""
-    return operations.power(leading.part.scaled(1, leading.order), exponent).scaled(1, -leading.order * exponent)
+    return operations.power(leading.part.scaled(1, leading.order), exponent).scaled(
+        1, -leading.order * exponent
+    )
 
 
 def _log_weight(k: int) -> Fraction:

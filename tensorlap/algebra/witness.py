@@ -11,7 +11,7 @@ from random import Random
 
 from tensorlap.algebra.diagram import Diagram
 from tensorlap.algebra.heads import Constant, Delta, Head, Input
-from tensorlap.algebra.operations import Function, Inverse
+from tensorlap.algebra.operations import Function, Inverse, Normal
 from tensorlap.algebra.polynomial import Compound, Monomial, Polynomial, is_natural
 
 _SIZES = (1, 2, 3, 5)
@@ -22,10 +22,11 @@ _MARGIN = 1e-9
 def is_rational(polynomial: Polynomial) -> bool:
     """Whether the terms are known to be independent, so that the sum is zero only if it has none.
 
-    That is so for whole powers of diagrams of inputs and of the inverses of inputs.
+    That is so for whole powers of diagrams of inputs, inverses of inputs and normal vectors.
     """
     return all(
-        not isinstance(head, Compound) or isinstance(head.inverts, Input) for head in polynomial.heads
+        not isinstance(head, Compound) or isinstance(head, Normal) or isinstance(head.inverts, Input)
+        for head in polynomial.heads
     ) and all(
         is_natural(exponent) or (exponent.denominator == 1 and not isinstance(diagram.lone_head, Delta))
         for term, _ in polynomial
@@ -36,7 +37,9 @@ def is_rational(polynomial: Polynomial) -> bool:
 def is_nonzero(scalar: Polynomial) -> bool:
     # A delta between rows is zero off the diagonal, which the points here never look at.
     scalar = Polynomial(
-        term for term in scalar if not any(isinstance(diagram.lone_head, Delta) for diagram, _ in term[0].parts)
+        term
+        for term in scalar
+        if not any(isinstance(diagram.lone_head, Delta) for diagram, _ in term[0].parts)
     )
     return bool(scalar) and (is_rational(scalar) or _holds(scalar, (), sizes=(2,)))
 
@@ -88,5 +91,7 @@ class _Point:
             return 1.0 if isinstance(head, Delta) else self.sign * Random(head.key).uniform(0.5, 1.5)
         inside = sum(self.term(term) * coefficient for term, coefficient in head.argument)
         if isinstance(head, Function):
-            return math.exp(inside) if head.name == "exp" else math.log(inside) * (self.size if head.over else 1)
+            return (
+                math.exp(inside) if head.name == "exp" else math.log(inside) * (self.size if head.over else 1)
+            )
         return 1 / inside if isinstance(head, Inverse) else inside

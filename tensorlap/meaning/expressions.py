@@ -13,7 +13,16 @@ from tensorlap.algebra.conditions import Conditions, mapped
 from tensorlap.algebra.expander import Order
 from tensorlap.algebra.heads import PARAMETERS, AlgebraError, Input, delta, onto
 from tensorlap.algebra.operations import COLUMN, FIRST, ROW, SECOND, Normal
-from tensorlap.algebra.polynomial import ONE, ZERO, Compound, Polynomial, Rational, bracketed, of_head, rational
+from tensorlap.algebra.polynomial import (
+    ONE,
+    ZERO,
+    Compound,
+    Polynomial,
+    Rational,
+    bracketed,
+    of_head,
+    rational,
+)
 from tensorlap.errors import Span, TensorlapError
 from tensorlap.meaning.replacement import image_of
 from tensorlap.meaning.scope import Scope
@@ -134,7 +143,9 @@ class Reader:
             raise TensorlapError(f"this exponent is past the limit of {limits.EXPONENT}", exponent.span)
         if base.free and (number <= 0 or number.denominator != 1):
             hint = " Write the inverse of a matrix as `A^ij`." if len(base.free) == 2 else ""
-            raise TensorlapError(f"this power needs a scalar, but its base has {describe(base.free)}.{hint}", node.span)
+            raise TensorlapError(
+                f"this power needs a scalar, but its base has {describe(base.free)}.{hint}", node.span
+            )
         return self._raised(base, rational(number), node.span)
 
     def _raised(self, base: Value, exponent: Rational, span: Span) -> Value:
@@ -205,10 +216,16 @@ class Reader:
         value = replace(scalar(value, f"the argument of `{node.text}`"), blank=False)
         if node.text == "sqrt":
             return self._raised(value, Fraction(1, 2), node.span)
-        return self._log(value) if node.text == "log" else value.giving(operations.function("exp", value.polynomial))
+        return (
+            self._log(value)
+            if node.text == "log"
+            else value.giving(operations.function("exp", value.polynomial))
+        )
 
     def _log(self, value: Value) -> Value:
-        return value.requiring("positive", value.polynomial).giving(operations.function("log", value.polynomial))
+        return value.requiring("positive", value.polynomial).giving(
+            operations.function("log", value.polynomial)
+        )
 
     def _with_own_indices(self, node: Node, count: int) -> Value:
         """An operand that keeps `count` indices to itself, even if an enclosing `sum` has their letters."""
@@ -246,7 +263,9 @@ class Reader:
         operand = _varying(self.value(node.children[0]), "`shift`", node.span)
         step = self._with_own_indices(node.children[1], 1)
         if len(step.free) != 1 and not step.blank:
-            raise TensorlapError(f"a step needs one free index, but this has {describe(step.free)}", step.span)
+            raise TensorlapError(
+                f"a step needs one free index, but this has {describe(step.free)}", step.span
+            )
         move = partial(calculus.shift, step=step.polynomial.renamed(dict.fromkeys(step.free, FIRST)))
         operand = replace(operand, conditions=mapped(operand.conditions, move))
         return joined(move(operand.polynomial), node.span, operand.free, [operand, step])
@@ -265,13 +284,17 @@ class Reader:
         _refuse_loose_vector(operand, "`replace`", node.span, tuple(images))
         put = partial(calculus.replace, images=images)
         conditions |= mapped(operand.conditions, put)
-        return replace(operand, polynomial=put(operand.polynomial), span=node.span, conditions=conditions, varies=varies)
+        return replace(
+            operand, polynomial=put(operand.polynomial), span=node.span, conditions=conditions, varies=varies
+        )
 
     def _coefficient(self, node: Node) -> Value:
         operand = self.value(node.children[0])
         assumed = self.scope.assumptions
         polynomial = operations.coefficient(operand.polynomial, self.order(node.children[1]), assumed)
-        conditions = mapped(operand.conditions, lambda subject: operations.coefficient(subject, None, assumed))
+        conditions = mapped(
+            operand.conditions, lambda subject: operations.coefficient(subject, None, assumed)
+        )
         return replace(operand, polynomial=polynomial, span=node.span, conditions=conditions)
 
 

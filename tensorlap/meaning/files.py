@@ -54,7 +54,9 @@ class _Loader:
         identity = os.path.realpath(path)
         if identity in self._chain:
             cycle = [*self._chain.values()][list(self._chain).index(identity) :]
-            raise TensorlapError(f"these files use each other in a cycle: {' -> '.join(map(str, [*cycle, path]))}", use)
+            raise TensorlapError(
+                f"these files use each other in a cycle: {' -> '.join(map(str, [*cycle, path]))}", use
+            )
         if identity not in self._loaded:
             self._chain[identity] = path
             self._loaded[identity] = self.module(text, str(path), path.parent)

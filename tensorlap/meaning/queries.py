@@ -6,8 +6,8 @@ from math import inf
 from tensorlap.algebra.conditions import Conditions
 from tensorlap.algebra.expander import Expander, Order
 from tensorlap.algebra.heads import onto
-from tensorlap.algebra.series import SeriesExpander, exact_expander
 from tensorlap.algebra.polynomial import Polynomial
+from tensorlap.algebra.series import SeriesExpander, exact_expander
 from tensorlap.errors import Span
 from tensorlap.meaning.expressions import Reader
 from tensorlap.meaning.scope import Scope
@@ -56,7 +56,9 @@ def read_query(text: str, file_scope: Scope) -> Query:
         symbol = scope.symbols[bare.text]
         if symbol.letters:
             polynomial = symbol.value(len(symbol.letters)).renamed(onto(symbol.letters))
-            return Query(scope, node.span, polynomial, dict(zip(symbol.letters, symbol.ranges)), inf, symbol.conditions)
+            return Query(
+                scope, node.span, polynomial, dict(zip(symbol.letters, symbol.ranges)), inf, symbol.conditions
+            )
     value, limit = Reader(scope).series(node)
     return _query(value, limit, scope, value.ranges)
 

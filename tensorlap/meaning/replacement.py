@@ -15,7 +15,9 @@ def image_of(old_node: Node, new_node: Node, scope: Scope) -> Callable[[Input], 
     """What each array of the input `old_node` becomes."""
     for node in (old_node, new_node):
         if node.lower or node.upper:
-            raise TensorlapError(f"`replace` takes bare names: write `{node.text}` without indices", node.span)
+            raise TensorlapError(
+                f"`replace` takes bare names: write `{node.text}` without indices", node.span
+            )
     old, new = scope.lookup(old_node), scope.lookup(new_node)
     if not isinstance(old, Declared):
         raise TensorlapError(f"only an input can be replaced, and `{old.name}` is not one", old_node.span)
@@ -27,7 +29,9 @@ def image_of(old_node: Node, new_node: Node, scope: Scope) -> Callable[[Input], 
     value = new.value(len(old.ranges))
     slots = slot_labels(len(old.ranges))
     if not all(provably_symmetric(value, slots[first], slot) for first, slot in zip(old.groups, slots)):
-        raise TensorlapError(f"`{new.name}` does not have the symmetry declared for `{old.name}`", new_node.span)
+        raise TensorlapError(
+            f"`{new.name}` does not have the symmetry declared for `{old.name}`", new_node.span
+        )
     return lambda head: derivative(value, len(old.ranges), head.rank)
 
 

@@ -57,7 +57,9 @@ class _Statements:
         used = self.find(node).scope
         for symbol in used.symbols.values():
             self.scope.declare(symbol, node.span)
-        self.scope.places.maps += [m for m in used.places.maps if all(m is not own for own in self.scope.places.maps)]
+        self.scope.places.maps += [
+            m for m in used.places.maps if all(m is not own for own in self.scope.places.maps)
+        ]
 
     def claim(self, node: Node) -> None:
         self.module.claims.append(read_claim(node, self.scope))
@@ -137,11 +139,14 @@ class _Statements:
         polynomial = self._in_slots(name, value)
         if statement != "definition" and (not value.varies or is_random(polynomial)):
             raise TensorlapError(
-                "a defined function needs a function of θ in it, and no normal vector outside `E[...]`", right.span
+                "a defined function needs a function of θ in it, and no normal vector outside `E[...]`",
+                right.span,
             )
         if len(ranges) == 2 and polynomial and not polynomial.as_factor():
             polynomial = grouped(polynomial)  # One head, so that `P^ij P_jk` can cancel.
-        symbol = Defined(name.text, name.span, name.lower, ranges, value.varies, value.conditions, polynomial, statement)
+        symbol = Defined(
+            name.text, name.span, name.lower, ranges, value.varies, value.conditions, polynomial, statement
+        )
         self.scope.declare(symbol, name.span)
 
     def defined_function(self, node: Node) -> None:
@@ -171,7 +176,9 @@ class _Statements:
         definite = Condition("definite", covariance.renamed({ROW: FIRST, COLUMN: SECOND}), ranges[0])
         conditions = mean.conditions | spread.conditions | {definite}
         varies = mean.varies or spread.varies
-        symbol = Defined(name.text, name.span, name.lower, ranges, varies, conditions, of_head(vector), "normal vector")
+        symbol = Defined(
+            name.text, name.span, name.lower, ranges, varies, conditions, of_head(vector), "normal vector"
+        )
         self.scope.declare(symbol, name.span)
 
     def moments(self, node: Node) -> None:
@@ -179,7 +186,9 @@ class _Statements:
         symbol = self.scope.lookup(of)
         vector, _ = (isinstance(symbol, Defined) and symbol.polynomial.as_factor()) or (None, ())
         if not isinstance(vector, Normal):
-            raise TensorlapError(f"`{of.text}` is not a normal vector. Declare one with `~ Normal(...)`", of.span)
+            raise TensorlapError(
+                f"`{of.text}` is not a normal vector. Declare one with `~ Normal(...)`", of.span
+            )
         inputs = vector.argument.leaves
         conditions = frozenset(c for c in symbol.conditions if c.subject.leaves <= inputs)
         moments = Moments(
@@ -213,7 +222,9 @@ class _Statements:
         left = node.children[0].unwrapped()
         name, _ = _assumed_input(left)
         if name.text in BUILT_IN or not isinstance(self.scope.lookup(name), Declared):
-            raise TensorlapError(f"only an input can be assumed small, and `{name.text}` is not one", name.span)
+            raise TensorlapError(
+                f"only an input can be assumed small, and `{name.text}` is not one", name.span
+            )
         self.reader.value(left)
 
 
@@ -227,7 +238,9 @@ def _assumed_input(left: Node) -> tuple[Node, tuple[str, ...]]:
 
 def _bare(name: Node, role: str) -> str:
     if name.lower or name.upper:
-        raise TensorlapError(f"{role} has no indices. `_` starts them, and cannot be part of a name", name.span)
+        raise TensorlapError(
+            f"{role} has no indices. `_` starts them, and cannot be part of a name", name.span
+        )
     return name.text
 
 
@@ -238,7 +251,9 @@ def _groups(name: Node, ranges: tuple[str, ...], symmetry: Node) -> tuple[int, .
     for indices in sets:
         for index in indices:
             if index not in name.lower or named.count(index) > 1:
-                raise TensorlapError(f"`{index}` must be an index of `{name.span.text}`, named once", symmetry.span)
+                raise TensorlapError(
+                    f"`{index}` must be an index of `{name.span.text}`, named once", symmetry.span
+                )
         slots = [name.lower.index(index) for index in indices]
         if len({ranges[slot] for slot in slots}) > 1:
             raise TensorlapError(

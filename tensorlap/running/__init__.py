@@ -1,0 +1,1 @@
+"""Plan and arrays to arrays: input checks, kernels and array libraries."""

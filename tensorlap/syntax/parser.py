@@ -125,7 +125,9 @@ def _leaf(token: Token, source: Source) -> Node:
     span = span_of(token, source)
     if token.type == "SHORT_FRACTION":
         return Node("fraction", span, tuple(Node("NUMBER", span, text=c) for c in token if c.isdigit()))
-    return Node(token.type, span, text=token.value[1:-1] if token.type in ("STRING", "COUNT") else token.value)
+    return Node(
+        token.type, span, text=token.value[1:-1] if token.type in ("STRING", "COUNT") else token.value
+    )
 
 
 def _indices(script: Node) -> tuple[str, ...]:

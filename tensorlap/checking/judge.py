@@ -1,0 +1,135 @@
+"""Decides claims.
+
+`holds` comes only from a difference whose canonical form is zero. `fails` comes only from a difference
+of terms that are known to be independent, or from an exact counterexample. All else is `undecided`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import pairwise
+from math import inf
+from typing import Any
+
+from tensorlap.algebra import identities, witness
+from tensorlap.algebra.conditions import Condition, resolved
+from tensorlap.algebra.expander import Expander, Order
+from tensorlap.algebra.heads import AlgebraError
+from tensorlap.algebra.operations import is_random
+from tensorlap.algebra.polynomial import Monomial, Polynomial, Rational
+from tensorlap.checking.report import Difference, Report, Status, Verdict
+from tensorlap.meaning.queries import Claim, Query
+from tensorlap.printing.expansion import Expansion, Setting
+
+_NOTICEABLE = 1e-6
+
+
+def judge(claims: Sequence[Claim]) -> Report:
+    """The claims must come from one file, so that they can share what has been expanded."""
+    expanders: dict[bool, Expander] = {}
+    return Report([_claim(claim, expanders) for claim in claims])
+
+
+def _claim(claim: Claim, expanders: dict[bool, Expander]) -> Verdict:
+    verdict = Verdict("holds", claim.label, claim.span, steps=len(claim.sides) - 1)
+    for number, (left, right) in enumerate(pairwise(claim.sides), 1):
+        coarser = min(left, right, key=lambda side: side.limit)
+        expander = expanders.setdefault(coarser.limit == inf, coarser.expander())
+        with left.scope.placing_errors(left.span.to(right.span)):
+            conditions = resolved(left.conditions | right.conditions, expander)
+            difference = _difference(left, right, expander, coarser.limit)
+            if not difference or (not witness.is_rational(difference) and _vanishes(difference)):
+                continue
+            status, notes = _weigh(difference, coarser, conditions)
+            if verdict or status == "fails":
+                differences = _itemised(difference, left, expander, coarser.limit)
+                earlier = () if verdict else (f"Step {verdict.step} is undecided.",)
+                sides = (left.span, right.span)
+                verdict = replace(
+                    verdict,
+                    status=status,
+                    step=number,
+                    sides=sides,
+                    differences=differences,
+                    notes=earlier + notes,
+                )
+            if status == "fails":
+                break
+    return verdict
+
+
+def _difference(left: Query, right: Query, expander: Expander, limit: Order) -> Polynomial:
+    written = left.polynomial - right.polynomial
+    try:
+        return expander.expand(written, limit)
+    except AlgebraError:
+        opened = identities.with_brackets_open(written)
+        if opened == written:
+            raise
+        return expander.expand(opened, limit)
+
+
+def _vanishes(difference: Polynomial) -> bool:
+    try:
+        return not identities.numerator(difference)
+    except AlgebraError:
+        return False
+
+
+def _setting(side: Query) -> Setting:
+    return Setting(side.axes, side.scope.rows, side.scope.assumptions)
+
+
+def _itemised(
+    difference: Polynomial, left: Query, expander: Expander, limit: Order
+) -> tuple[Difference, ...]:
+    try:
+        on_left = expander.expand(left.polynomial, limit).terms
+    except AlgebraError:
+        on_left = None
+    items = []
+    for term in Expansion(difference, limit, _setting(left)):
+        has = None if on_left is None else Fraction(on_left.get(term.monomial, 0))
+        bare = replace(term, coefficient=Fraction(1))
+        items.append(Difference(bare, term.coefficient, has, None if has is None else has - term.coefficient))
+    return tuple(items)
+
+
+def _weigh(
+    difference: Polynomial, side: Query, conditions: list[Condition]
+) -> tuple[Status, tuple[str, ...]]:
+    """The verdict on a difference that is not zero as written, and what else a reader should know."""
+    from tensorlap.checking import points
+    from tensorlap.planning.program import Output, Program
+
+    # In a series each order must vanish by itself.
+    orders: dict[Order, list[tuple[Monomial, Rational]]] = {}
+    for term in difference:
+        orders.setdefault(0 if side.limit == inf else _setting(side).order(term[0]), []).append(term)
+    parts = [Polynomial(orders[order]) for order in sorted(orders)]
+    program = Program(tuple(Output(part, side.axes) for part in parts), tuple(conditions))
+    can_evaluate = not is_random(difference)
+    if any(map(witness.is_rational, parts)):
+        up_to = points.dimensions_where_true(program) if can_evaluate else 0
+        where = "d = 1" if up_to == 1 else f"d <= {up_to}"
+        hidden = (
+            f"It is true for {where} (at random points, in exact arithmetic), but not in every dimension."
+        )
+        return "fails", (hidden,) * bool(up_to)
+    point = points.widest_gap(program) if can_evaluate else None
+    unknown = (
+        "These terms hold functions or inverses of sums, which may cancel in ways that are not known here."
+    )
+    if point is None or (point.gap < _NOTICEABLE and isinstance(point.gap, float)) or not point.gap:
+        return "undecided", (unknown, *["The sides agree at every point that was tried."] * bool(point))
+    values = ", ".join(f"{head} = {_listed(array)}" for head, array in point.inputs.items())
+    if isinstance(point.gap, float):
+        return "undecided", (
+            unknown,
+            f"It is probably false: in floating point the sides differ by {point.gap:.3g} at {values}.",
+        )
+    return "fails", (f"Counterexample: the sides differ by exactly {point.gap} at {values}.",)
+
+
+def _listed(array: Any) -> str:
+    return f"[{', '.join(map(_listed, array))}]" if getattr(array, "ndim", 0) else str(array)

@@ -1,0 +1,175 @@
+"""Orders the contraction of one network of arrays.
+
+Products that cannot be a mistake come first: those that the plan already has, and those that only
+shrink an array. opt_einsum orders the rest. Before it does, each *star*, a row index with its
+matrices such as `sum_a w_a X_ai X_aj X_ak`, is either summed into a dense tensor (d^3 entries) or left in
+row space (N x N entries), whichever makes the network cheaper.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
+from itertools import combinations
+
+from opt_einsum.paths import DynamicProgramming, greedy
+
+from tensorlap.algebra.diagram import Index
+from tensorlap.algebra.heads import symmetry_groups
+from tensorlap.planning.builder import Builder, Operand
+
+_MOST_FOR_EXACT_SEARCH = 10
+_MOST_TO_SIMPLIFY = 64
+
+
+def contract(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> Operand:
+    operands = _simplified(builder, _legs_joined(builder, operands, keep, lambda a, b: a == b), keep)
+    stars = _stars(operands, keep)
+    if not stars:
+        return _ordered(builder, operands, keep)
+
+    def attempt(dense: frozenset[Index]) -> tuple[float, frozenset[Index], Operand]:
+        network = list(operands)
+        for hub in stars:
+            if hub in dense:
+                star = _dense_star(builder, [a for a in network if hub in a.indices], hub)
+                network = [a for a in network if hub not in a.indices] + [star]
+        network = _legs_joined(builder, network, keep, lambda a, b: a in stars and b in stars)
+        result = _ordered(builder, _simplified(builder, network, keep), keep)
+        return builder.added_time(result.step), dense, result
+
+    best = min(attempt(frozenset(stars)), attempt(frozenset()), key=lambda tried: tried[0])
+    for hub in stars if len(stars) > 1 else ():
+        best = min(best, attempt(best[1] ^ {hub}), key=lambda tried: tried[0])
+    return best[2]
+
+
+def holders_of(operands: Sequence[Operand]) -> dict[Index, list[int]]:
+    """For each index, the position of the operand at each of its ends."""
+    holders: dict[Index, list[int]] = {}
+    for position, operand in enumerate(operands):
+        for index in operand.indices:
+            holders.setdefault(index, []).append(position)
+    return holders
+
+
+def _other(operand: Operand, index: Index) -> Index:
+    return operand.indices[operand.indices[0] == index]
+
+
+def _is_matrix(operand: Operand) -> bool:
+    return len(set(operand.indices)) == len(operand.indices) == 2
+
+
+def _stars(operands: Sequence[Operand], keep: Collection[Index]) -> list[Index]:
+    holders = holders_of(operands)
+
+    def is_leg(operand: Operand, hub: Index) -> bool:
+        return _is_matrix(operand) and len(holders[_other(operand, hub)]) <= 2
+
+    return [
+        hub
+        for hub, positions in holders.items()
+        if len(positions) > 2 and hub not in keep and len(operands) <= _MOST_TO_SIMPLIFY
+        if all(operands[p].step.rank == 1 or is_leg(operands[p], hub) for p in positions)
+    ]
+
+
+def _dense_star(builder: Builder, star: Sequence[Operand], hub: Index) -> Operand:
+    legs = {_other(a, hub): (a.step, a.indices.index(hub)) for a in star if a.step.rank == 2}
+    step, indices = result = _ordered(builder, star, legs)
+    if len(legs) == sum(a.step.rank == 2 for a in star) and len(set(legs.values())) == 1:
+        step.groups = symmetry_groups(len(indices), lambda p, q: True)
+    return result
+
+
+def _legs_joined(
+    builder: Builder,
+    operands: Sequence[Operand],
+    keep: Collection[Index],
+    wanted: Callable[[Index, Index], bool],
+) -> list[Operand]:
+    """Makes one array of each `X_ai X_bi` or `X_ai S_ij X_bj` whose rows a and b are wanted."""
+    holders = holders_of(operands)
+
+    def chain_from(start: int, row: Index) -> tuple[list[int], Index] | None:
+        chain, index = [start], _other(operands[start], row)
+        while len(chain) < 3 and len(holders[index]) == 2 and index not in keep:
+            following = sum(holders[index]) - chain[-1]
+            if not _is_matrix(operands[following]) or following in chain:
+                break
+            chain.append(following)
+            index = _other(operands[following], index)
+            if wanted(row, index):
+                return chain, index
+        return None
+
+    used: set[int] = set()
+    joined = []
+    for start, operand in enumerate(operands):
+        for row in operand.indices if _is_matrix(operand) else ():
+            is_row = len(holders[row]) > 2 or row in keep
+            if is_row and (found := chain_from(start, row)) and used.isdisjoint(found[0]):
+                used.update(found[0])
+                joined.append(_ordered(builder, [operands[p] for p in found[0]], (row, found[1])))
+    return [operand for position, operand in enumerate(operands) if position not in used] + joined
+
+
+def _needed(operands: Sequence[Operand], ends: Counter[Index], keep: Collection[Index]) -> list[Index]:
+    """The indices of these operands that the result, or the rest of the network, still needs."""
+    here = Counter(index for operand in operands for index in operand.indices)
+    return [index for index, count in here.items() if index in keep or ends[index] > count]
+
+
+def _simplified(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> list[Operand]:
+    ends = Counter(index for operand in operands for index in operand.indices)
+    network = [builder.reduce(operand, _needed([operand], ends, keep)) for operand in operands]
+
+    def safe_products() -> Iterator[tuple[bool, int, int, int, Operand]]:
+        ends = Counter(index for operand in network for index in operand.indices)
+        for p, q in combinations(range(len(network)), 2):
+            left, right = set(network[p].indices), set(network[q].indices)
+            if left & right:
+                needed = _needed([network[p], network[q]], ends, keep)
+                shrinks = left == right or (
+                    (left < right or right < left) and len(needed) < len(left | right)
+                )
+                if shrinks or builder.committed.issuperset((network[p].step, network[q].step)):
+                    product = builder.multiply(network[p], network[q], needed)
+                    largest = max(network[p].step.size, network[q].step.size)
+                    if shrinks or (product.step in builder.committed and product.step.size <= largest):
+                        yield product.step not in builder.committed, product.step.flops, p, q, product
+
+    while 2 < len(network) <= _MOST_TO_SIMPLIFY and (best := min(safe_products(), default=None)):
+        *_, p, q, network[p] = best
+        del network[q]
+    return network
+
+
+def _ordered(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> Operand:
+    network = list(operands)
+    ends = Counter(index for operand in network for index in operand.indices)
+    path: Sequence[Sequence[int]] = [range(len(network))]
+    if len(network) > 2:
+        name = {index: f"i{k}" for k, index in enumerate(ends)}
+        sizes = {name[index]: n for step, indices in network for index, n in zip(indices, step.shape)}
+        inputs = tuple(frozenset(name[index] for index in operand.indices) for operand in network)
+        path = _path(inputs, frozenset(name[i] for i in keep if i in name), tuple(sizes.items()))
+    for positions in path:
+        product, *others = [network.pop(position) for position in sorted(positions, reverse=True)]
+        for other in others:
+            pair = [product, other]
+            product = builder.multiply(product, other, _needed(pair, ends, keep))
+            ends.subtract(index for operand in pair for index in operand.indices)
+            ends.update(product.indices)
+        network.append(product)
+    return builder.reduce(network[0], keep)
+
+
+@lru_cache(maxsize=4096)
+def _path(
+    inputs: tuple[frozenset[str], ...], output: frozenset[str], sizes: tuple[tuple[str, int], ...]
+) -> list[tuple[int, ...]]:
+    # "combo" charges for the size of each intermediate as well as for flops, as memory traffic does.
+    search = DynamicProgramming(minimize="combo-16") if len(inputs) <= _MOST_FOR_EXACT_SEARCH else greedy
+    # At d = 1 all orders cost the same, and a careless one would pass NumPy's limit on axes.
+    return search(list(inputs), output, {index: max(size, 2) for index, size in sizes})

@@ -1,0 +1,192 @@
+"""The steps of a plan, and what each costs.
+
+A step describes one problem. If it is `batched`, its array has one more axis, last, over problems.
+"""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from math import comb, prod
+from typing import Any, Literal
+
+Operation = Literal[
+    "input",  # detail: its position among the arguments
+    "load",  # a batched input, with its batch axis moved last
+    "fill",  # detail: the number in every entry, or "pi"
+    "identity",
+    "contract",  # a product of one or two operands, summed over the labels that the result lacks
+    "combine",  # detail: the coefficient of each operand in a sum
+    "map",  # detail: "exp", "log", an exponent, or a requirement whose breaches it marks with 1
+    "inverse",
+    "logdet",
+    "root",  # L, where L L' is the operand, or its inverse if detail is true
+    "trace",  # detail: how many pairs of a symmetric input meet a metric. Reads distinct entries only
+    "ask",  # detail: the order, and the number of traced pairs, to get from a source of derivatives
+    "loop",  # detail: a slicing.Loop
+    "pick",  # detail: which result of a loop
+]
+Labels = tuple[int, ...]
+
+#: Steps whose `subscripts` say how each axis of the result comes from the operands.
+INDEXED = ("contract", "combine", "map")
+
+# Rough times in nanoseconds. Only their ratios matter.
+_CALL = 1500.0
+_BLAS_FLOP = 0.02
+_LOOP_FLOP = 0.25
+_READ = 0.25
+_WRITE = 0.6
+_GATHER = 1.2
+
+
+@dataclass(eq=False)
+class Step:
+    operation: Operation
+    operands: tuple["Step", ...]
+    shape: tuple[int, ...]
+    #: For each axis, the first axis that it is symmetric with.
+    groups: tuple[int, ...]
+    #: The labels of each operand's axes. Axis k of the result has label k, and higher labels are summed.
+    subscripts: tuple[Labels, ...] = ()
+    detail: Any = None
+    batched: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def extents(self) -> dict[int, int]:
+        """The length of each label."""
+        pairs = zip(self.subscripts, self.operands)
+        return {label: n for labels, operand in pairs for label, n in zip(labels, operand.shape)}
+
+    @cached_property
+    def is_matrix_product(self) -> bool:
+        """Whether it is one matrix product, or a stack of ones big enough to be worth a call each."""
+        if self.operation != "contract" or len(self.operands) != 2 or len(self.extents) == self.rank:
+            return False
+        if all(operand.batched for operand in self.operands):
+            return False
+        left, right = map(set, self.subscripts)
+        if all(label >= self.rank for label in left & right):
+            return True
+        return left - right != set() != right - left and self.flops >= 1000 * self._stack_height()
+
+    def _stack_height(self) -> int:
+        return prod(self.shape[k] for k in range(self.rank) if all(k in s for s in self.subscripts))
+
+    @cached_property
+    def flops(self) -> int:
+        """Floating-point operations for one problem."""
+        match self.operation:
+            case "contract":
+                summed = len(self.operands) == 2 and len(self.extents) > self.rank
+                return prod(self.extents.values()) * (1 + summed)
+            case "combine":
+                return 2 * len(self.operands) * self.size
+            case "map":
+                return self.size
+            case "inverse" | "logdet" | "root":
+                matrix = self.operands[0]
+                return {"inverse": 6, "logdet": 1, "root": 3}[self.operation] * matrix.size * matrix.shape[0]
+            case "trace":
+                return 2 * sum(trace_work(self.operands[0].shape, self.detail))
+            case "loop":
+                return self.detail.flops
+        return 0
+
+    @cached_property
+    def scratch(self) -> int:
+        """Entries of temporary arrays, for one problem."""
+        match self.operation:
+            case "contract" if self.is_matrix_product:
+                return sum(
+                    a.size for a, labels in zip(self.operands, self.subscripts) if self._is_copied(labels)
+                )
+            case "combine":
+                return 2 * self.size if len(self.operands) > 1 else 0
+            case "map":
+                return self.size
+            case "inverse" | "logdet" | "root":
+                return 4 * self.operands[0].size
+            case "trace":
+                return 3 * sum(trace_work(self.operands[0].shape, self.detail))
+            case "loop":
+                return self.detail.scratch
+        return 0
+
+    def _is_copied(self, labels: Labels) -> bool:
+        """Whether an operand's axes must be reordered in memory before it is a matrix."""
+        summed = sorted(label for label in labels if label >= self.rank)
+        kept = sorted(label for label in labels if label < self.rank)
+        stacked = [label for label in kept if all(label in s for s in self.subscripts)]
+        return list(labels) not in (kept + summed, stacked + summed + kept[len(stacked) :])
+
+    @cached_property
+    def time(self) -> float:
+        """An estimate in nanoseconds for one problem, by which plans are compared."""
+        blas = self.is_matrix_product or (
+            self.operation in ("inverse", "logdet", "root") and not self.batched
+        )
+        work = self.flops * (_BLAS_FLOP if blas else _GATHER if self.operation == "trace" else _LOOP_FLOP)
+        read = sum(operand.size for operand in self.operands) if self.operation in INDEXED else 0
+        return (0 if self.batched else _CALL) + work + _READ * read + _WRITE * (self.size + self.scratch)
+
+
+def trace_work(shape: tuple[int, ...], loops: int) -> tuple[int, int]:
+    """The entries that a trace over distinct entries reads, and the products that make its weights."""
+
+    def distinct(rank: int) -> int:
+        return comb(shape[0] + rank - 1, rank)
+
+    weights = sum((2 * level - 1) * distinct(2 * level) for level in range(1, loops + 1))
+    return distinct(len(shape) - 2 * loops) * distinct(2 * loops), weights
+
+
+def in_order(results: Iterable[Step], known: Container[Step] = ()) -> list[Step]:
+    """The steps that the results need, apart from the known ones, each after its operands."""
+    ordered: dict[Step, None] = {}
+    stack = [(step, False) for step in reversed(list(results))]
+    while stack:
+        step, ready = stack.pop()
+        if ready:
+            ordered[step] = None
+        elif step not in ordered and step not in known:
+            stack.append((step, True))
+            stack += [(operand, False) for operand in reversed(step.operands)]
+    return list(ordered)
+
+
+def released_after(steps: list[Step], results: Iterable[Step]) -> dict[Step, list[Step]]:
+    """For each step, the arrays that nothing needs once it is done."""
+    last_user = {operand: step for step in steps for operand in step.operands}
+    for result in results:
+        last_user.pop(result, None)
+    released: dict[Step, list[Step]] = {step: [] for step in steps}
+    for operand, step in last_user.items():
+        released[step].append(operand)
+    return released
+
+
+def peak_entries(results: list[Step], problems: int = 1) -> int:
+    """The most entries that are held at once, not counting the inputs."""
+    steps = in_order(results)
+    released = released_after(steps, results)
+
+    def copies(step: Step) -> int:
+        return problems if step.batched else 1
+
+    def held(step: Step) -> int:
+        return 0 if step.operation == "input" else step.size * copies(step)
+
+    live = peak = 0
+    for step in steps:
+        live += held(step)
+        peak = max(peak, live + step.scratch * copies(step))
+        live -= sum(map(held, released[step]))
+    return peak

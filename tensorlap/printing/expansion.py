@@ -1,0 +1,138 @@
+"""An expansion as users hold it: a sequence of terms that prints, typesets and draws."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from math import inf
+from typing import TYPE_CHECKING, Any, overload
+
+from tensorlap.algebra.expander import Order
+from tensorlap.algebra.heads import Input
+from tensorlap.algebra.polynomial import Monomial, Polynomial, Rational, refuse_huge
+from tensorlap.printing.notation import Writer, term_order
+from tensorlap.printing.styles import LATEX, TEXT, Text
+
+if TYPE_CHECKING:
+    import networkx
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What printing needs to know about the file and the expression."""
+
+    axes: Mapping[str, str]
+    rows: Mapping[str, str]
+    assumptions: Mapping[tuple[str, int], Order]
+
+    def writer(self, style: Text) -> Writer:
+        return Writer(style, self.rows, self.axes)
+
+    def order(self, term: Monomial) -> Order:
+        """k, for a term that is O(n^-k) under the file's assumptions."""
+        return -term.power + sum(
+            exponent * self.assumptions.get((head.name, head.rank), 0)
+            for diagram, exponent in term.parts
+            if self.assumptions
+            for head, _ in diagram.factors
+            if isinstance(head, Input)
+        )
+
+
+@dataclass(frozen=True)
+class Term:
+    """`coefficient` times n to the `power` times a product of tensors."""
+
+    coefficient: Fraction
+    monomial: Monomial
+    _setting: Setting = field(compare=False)
+
+    @property
+    def power(self) -> Fraction:
+        return Fraction(self.monomial.power)
+
+    def __str__(self) -> str:
+        return self._setting.writer(TEXT).terms([(self.monomial, self.coefficient)])[0]
+
+    __repr__ = __str__
+
+    def latex(self) -> str:
+        return self._setting.writer(LATEX).terms([(self.monomial, self.coefficient)])[0]
+
+    def _repr_latex_(self) -> str:
+        return f"$\\displaystyle {self.latex()}$"
+
+    def graph(self) -> "networkx.MultiGraph":
+        """The term's diagram. docs/api.md describes its nodes and edges."""
+        from tensorlap.printing.graphs import graph_of
+
+        return graph_of(self.monomial, self.coefficient)
+
+
+class Expansion(Sequence[Term]):
+    """Merged terms, largest first. `str` and `latex` both parse back to the same expansion."""
+
+    def __init__(self, polynomial: Polynomial, limit: Order, setting: Setting) -> None:
+        for _, coefficient in polynomial:
+            refuse_huge(coefficient)
+        self._polynomial = polynomial
+        self._limit = limit
+        self._setting = setting
+
+    @cached_property
+    def _terms(self) -> list[tuple[Monomial, Rational]]:
+        return sorted(self._polynomial, key=lambda term: (self._setting.order(term[0]), term_order(term[0])))
+
+    def __len__(self) -> int:
+        return len(self._polynomial)
+
+    @overload
+    def __getitem__(self, position: int) -> Term: ...
+    @overload
+    def __getitem__(self, position: slice) -> "Expansion": ...
+    def __getitem__(self, position: Any) -> "Term | Expansion":
+        if isinstance(position, slice):
+            return Expansion(Polynomial(self._terms[position]), inf, self._setting)
+        monomial, coefficient = self._terms[position]
+        return Term(Fraction(coefficient), monomial, self._setting)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expansion) and (self._polynomial, self._limit) == (
+            other._polynomial,
+            other._limit,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._polynomial)
+
+    def _written(self, style: Text) -> str:
+        writer = self._setting.writer(style)
+        terms = writer.terms(self._terms)
+        if not isinstance(self._limit, float):
+            terms.append("+ " * bool(terms) + style.call("O", writer.power_of_n(-self._limit)))
+        return style.lines(terms) or "0"
+
+    def __str__(self) -> str:
+        return self._written(TEXT)
+
+    __repr__ = __str__
+
+    def latex(self) -> str:
+        """For math mode, with amsmath. A long sum is broken into the lines of an `aligned`."""
+        return self._written(LATEX)
+
+    def _repr_latex_(self) -> str:
+        more = len(self) - _MOST_TYPESET
+        if more > 0:
+            return f"$\\displaystyle {self[:_MOST_TYPESET].latex()} + \\text{{ {more:,} more terms}}$"
+        return f"$\\displaystyle {self.latex()}$"
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Each term as its diagram, in SVG. Returns the picture, and writes it to `path` if one is given."""
+        from tensorlap.printing.drawing import draw
+
+        return draw(self, path)
+
+
+_MOST_TYPESET = 200

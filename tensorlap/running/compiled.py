@@ -1,0 +1,169 @@
+"""A compiled formula: plans once for each set of shapes, and then only runs."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from math import prod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tensorlap.errors import TensorlapError
+from tensorlap.planning.explanation import Explanation, explain
+from tensorlap.planning.lowering import Setting
+from tensorlap.planning.plan import Budget, Plan, make_plan
+from tensorlap.planning.program import Program
+from tensorlap.running import validation
+from tensorlap.running.batches import foreign_runner, numpy_runner
+from tensorlap.running.binding import Binding, Collected, Interface, bind, collect, converted, refuse_unknown
+from tensorlap.running.exact import ExactKernels
+from tensorlap.running.executor import Runner
+from tensorlap.running.foreign import KERNELS, ForeignKernels, library_of
+from tensorlap.running.numpy_kernels import NotDefinite, NumpyKernels
+from tensorlap.running.sources import Array
+
+_MOST_PLANS = 256
+#: A Fraction's size has no bound. This is a small one's, with its pointer.
+_BYTES_PER_FRACTION = 128
+
+
+class Compiled:
+    """Call it with the inputs by name. It can be pickled, and called from several threads."""
+
+    def __init__(self, program: Program, interface: Interface, validate: bool, memory_limit: int) -> None:
+        if not isinstance(memory_limit, Real) or not 1 <= memory_limit < 2**63:
+            raise TensorlapError(f"memory_limit is a positive number of bytes, not {memory_limit!r}")
+        self._program = program
+        self._interface = interface
+        self._validate = validate
+        self._memory_limit = int(memory_limit)
+        self._plans: dict[tuple[Any, ...], _Specialised] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._program, self._interface, self._validate, self._memory_limit)
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...] | None]:
+        """What it needs: for a function or a tensor of every rank the keys of its mapping, and else None."""
+        needed: dict[str, tuple[int, ...] | None] = {}
+        for head in self._program.inputs:
+            needed[head.name] = None if head.entry is None else (*(needed.get(head.name) or ()), head.entry)
+        return needed
+
+    def __repr__(self) -> str:
+        return f"<compiled formula of {', '.join(map(str, self._program.inputs)) or 'no input'}>"
+
+    def __call__(self, /, *positional: Any, **given: Any) -> Any:
+        if positional:
+            raise TensorlapError(
+                f"pass the inputs by name. This formula needs {', '.join(self.inputs) or 'none'}"
+            )
+        collected = collect(self._program.inputs, given)
+        plan = self._specialised(given, collected)
+        try:
+            with np.errstate(all="ignore"):
+                arguments = plan.convert(collected.arguments)
+                results = self._checked(plan, arguments, given) if self._validate else plan.run(arguments)
+        except OverflowError:
+            raise TensorlapError(
+                "a number is too large for floating point. Pass Fractions for an exact result"
+            ) from None
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def explain(self, /, **given: Any) -> Explanation:
+        """The steps, flops and peak memory for inputs of these shapes. Nothing is evaluated."""
+        plan = self._specialised(given, collect(self._program.inputs, given))
+        return explain(plan.first_choice, plan.binding.names)
+
+    def _checked(self, plan: "_Specialised", arguments: list[Array], given: Mapping[str, Any]) -> list[Array]:
+        validation.check_zeros(self._interface.zeros, given)
+        validation.check_inputs(arguments, plan.binding)
+        results = plan.run(arguments)
+        outputs = results[: len(self._program.outputs)]
+        for condition, result in zip(self._program.conditions, results[len(outputs) :]):
+            validation.check_condition(condition, result, plan.binding.batch)
+        for output in outputs:
+            validation.check_output(output, plan.binding.batch)
+        return outputs
+
+    def _specialised(self, given: Mapping[str, Any], collected: Collected) -> "_Specialised":
+        key = (collected.signature, *given)
+        plan = (
+            self._plans.get(key) if self._sizes_follow and self._interface.sizes.isdisjoint(given) else None
+        )
+        if plan is None:
+            refuse_unknown(given, self._interface)
+            binding = bind(self._program, self._interface, given, collected)
+            full_key = (*key, tuple(binding.sizes.items()))
+            plan = self._plans.get(full_key)
+            if plan is None:
+                if len(self._plans) > _MOST_PLANS:
+                    self._plans = {}
+                plan = _Specialised(
+                    self._program, binding, collected.arguments, self._validate, self._memory_limit
+                )
+                self._plans[key] = self._plans[full_key] = plan
+        return plan
+
+    @cached_property
+    def _sizes_follow(self) -> bool:
+        """Whether the shapes of the needed inputs settle every size."""
+        return self._program.ranges <= {range_ for head in self._program.inputs for range_ in head.ranges}
+
+
+class _Specialised:
+    """A program for one set of shapes."""
+
+    def __init__(
+        self,
+        program: Program,
+        binding: Binding,
+        arguments: Sequence[Array],
+        validate: bool,
+        memory_limit: int,
+    ) -> None:
+        self.binding = binding
+        self._program = program
+        self._validate = validate
+        self._kernels: NumpyKernels | ForeignKernels
+        foreign, exact = binding.library != "numpy", binding.dtype == object
+        if foreign:
+            self._kernels = KERNELS[binding.library]([array for array in arguments if library_of(array)])
+        else:
+            self._kernels = ExactKernels() if exact else NumpyKernels(binding.dtype)
+        self._native = not (foreign or exact)
+        item_bytes = _BYTES_PER_FRACTION if exact and not foreign else self._kernels.dtype.itemsize
+        self._budget = Budget(prod(binding.batch), item_bytes, memory_limit, all_at_once=foreign)
+        self.first_choice = self._plan(whiten=self._native)
+
+    def _plan(self, whiten: bool) -> Plan:
+        setting = Setting(self.binding.layouts, self.binding.sizes, self._native, whiten)
+        try:
+            return make_plan(self._program, setting, self._budget, self._validate)
+        except RecursionError:
+            raise TensorlapError("definitions are nested too deeply here to plan") from None
+
+    def _runner(self, plan: Plan) -> Runner:
+        if isinstance(self._kernels, ForeignKernels):
+            return foreign_runner(plan, self.binding, self._kernels)
+        return numpy_runner(plan, self.binding, self._kernels)
+
+    @cached_property
+    def _first(self) -> Runner:
+        return self._runner(self.first_choice)
+
+    @cached_property
+    def _unwhitened(self) -> Runner:
+        return self._runner(self._plan(whiten=False))
+
+    def convert(self, arguments: Sequence[Any]) -> list[Array]:
+        if isinstance(self._kernels, ForeignKernels):
+            floats = np.dtype(np.float64)
+            return [self._kernels.convert(converted(array, floats)) for array in arguments]
+        return [converted(array, self.binding.dtype) for array in arguments]
+
+    def run(self, arguments: Sequence[Array]) -> list[Array]:
+        try:
+            return self._first(arguments)
+        except NotDefinite:
+            return self._unwhitened(arguments)

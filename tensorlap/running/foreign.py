@@ -1,0 +1,120 @@
+"""JAX and PyTorch. Neither is imported here: an array of theirs shows that the user already has."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorlap.errors import TensorlapError
+from tensorlap.planning.steps import Step
+from tensorlap.running.executor import Kernel, Runner
+from tensorlap.running.kernels import Kernels, View
+from tensorlap.running.sources import Array
+
+
+def library_of(array: object) -> str | None:
+    for name, kind in (("jax", "Array"), ("torch", "Tensor")):
+        if isinstance(array, getattr(sys.modules.get(name), kind, ())):
+            return name
+    return None
+
+
+def on_host(array: Array) -> Array | None:
+    """The values as a NumPy array, or None while they are being traced and have no values yet."""
+    match library_of(array):
+        case "jax":
+            if isinstance(array, sys.modules["jax"].core.Tracer):
+                return None
+            host = np.asarray(array)
+            return host if host.dtype.itemsize > 2 else host.astype(np.float32)
+        case "torch":
+            try:
+                return (array.detach() if array.element_size() > 2 else array.detach().float()).cpu().numpy()
+            except RuntimeError:
+                return None
+    return array
+
+
+class ForeignKernels(Kernels):
+    """The common part: one problem's steps, mapped over a batch by the library's own `vmap`."""
+
+    dtype: Any
+
+    def convert(self, array: Array) -> Array:
+        raise NotImplementedError
+
+    def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def finished(self, run: Runner, has_loops: bool) -> Runner:
+        return run
+
+    def cast(self, array: Array) -> Array:
+        return self.convert(array)
+
+    def fill(self, step: Step) -> Kernel:
+        return lambda: self.xp.broadcast_to(self.convert(self.number(step.detail)), step.shape)
+
+    def identity(self, step: Step) -> Kernel:
+        return lambda: self.convert(np.eye(step.shape[0]))
+
+
+class JaxKernels(ForeignKernels):
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self.jax = sys.modules["jax"]
+        super().__init__(self.jax.numpy)
+        self.dtype = self.xp.result_type(
+            float, *(a if a.dtype.kind in "fV" else self.xp.result_type(float) for a in arrays)
+        )
+        self.dtype = self.xp.promote_types(self.dtype, "float32")
+
+    def convert(self, array: Array) -> Array:
+        return self.xp.asarray(array, self.dtype)
+
+    def permuted(self, order: Sequence[int]) -> View:
+        return lambda array: array.transpose(order)
+
+    def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+        return self.jax.vmap(function, axes)
+
+    def finished(self, run: Runner, has_loops: bool) -> Runner:
+        def precise(arguments: Sequence[Array]) -> list[Array]:
+            # By default an accelerator multiplies float32 matrices with fewer digits.
+            with self.jax.default_matmul_precision("highest"):
+                return run(arguments)
+
+        # XLA would unroll a loop over slices, and could then hold all of them at once.
+        return precise if has_loops else self.jax.jit(precise)
+
+
+class TorchKernels(ForeignKernels):
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        torch = sys.modules["torch"]
+        super().__init__(torch)
+        dtypes = [array.dtype if array.is_floating_point() else torch.float64 for array in arrays]
+        self.dtype = reduce(torch.promote_types, dtypes, torch.float32)
+        devices = {array.device for array in arrays}
+        if len(devices) > 1:
+            raise TensorlapError(
+                f"the inputs are on different devices: {', '.join(sorted(map(str, devices)))}"
+            )
+        self.device = devices.pop()
+
+    def convert(self, array: Array) -> Array:
+        if library_of(array):
+            return array.to(self.dtype)
+        return self.xp.tensor(np.array(array), dtype=self.dtype, device=self.device)
+
+    def permuted(self, order: Sequence[int]) -> View:
+        return lambda array: array.permute(tuple(order))
+
+    def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+        return self.xp.vmap(function, axes)
+
+    def invert_stack(self, matrices: Array) -> Array:
+        return self.xp.linalg.inv_ex(matrices).inverse
+
+
+KERNELS: dict[str, Callable[[Sequence[Array]], ForeignKernels]] = {"jax": JaxKernels, "torch": TorchKernels}

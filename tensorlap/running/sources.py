@@ -1,0 +1,37 @@
+"""Derivatives that are not given as dense arrays."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: A NumPy, JAX or PyTorch array.
+Array = Any
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """A symmetric tensor of any order k: the sum over rows a of `w[a]` times the k-th outer power of `X[a]`.
+
+    `X` has shape (..., N, d) and `w` has shape (..., N). Pass the same `X` object for every order,
+    so that work on it is shared.
+    """
+
+    X: Array
+    w: Array
+
+
+class DerivativeSource(Mapping[int, Any]):
+    """A function's derivatives by order, which can also give a trace without forming the tensor."""
+
+    @property
+    @abstractmethod
+    def dimension(self) -> int: ...
+
+    @abstractmethod
+    def traced(self, order: int, loops: int, metric: Floats) -> Floats:
+        """The derivative of that order, with `loops` pairs of axes contracted with a symmetric matrix."""
