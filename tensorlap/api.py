@@ -11,6 +11,7 @@ from tensorlap.errors import TensorlapError
 from tensorlap.meaning.files import load_module, parse_module
 from tensorlap.meaning.queries import read_lone_claim, read_query
 from tensorlap.meaning.statements import Module
+from tensorlap.meaning.symbols import Declared
 from tensorlap.printing.expansion import Expansion, Setting
 from tensorlap.printing.styles import TEXT
 
@@ -32,6 +33,13 @@ class Formulas:
         """Each name, with the indices that it was declared with, and what kind of thing it is."""
         symbols = self._module.scope.symbols.values()
         return {TEXT.tensor(symbol.name, symbol.letters): symbol.kind for symbol in symbols}
+
+    @property
+    def inputs(self) -> dict[str, bool]:
+        """Each name that a compiled formula accepts, and whether it takes a mapping of arrays."""
+        symbols = self._module.scope.symbols.values()
+        arrays = {s.name: s.varies or s.family for s in symbols if isinstance(s, Declared)}
+        return arrays | dict.fromkeys(["n", "d", *(s.name for s in symbols if s.kind == "size")], False)
 
     @property
     def claims(self) -> list[str]:

@@ -55,8 +55,12 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.status == "holds"
 
+    def text(self, paint: Callable[[str], str] = str) -> str:
+        """As `str` gives it, with the status passed through `paint`."""
+        return "\n".join(self._lines(paint, str, str))
+
     def __str__(self) -> str:
-        return "\n".join(self._lines(str, str, str))
+        return self.text()
 
     __repr__ = __str__
 

@@ -64,7 +64,7 @@ class Term:
         return f"$\\displaystyle {self.latex()}$"
 
     def graph(self) -> "networkx.MultiGraph":
-        """The term's diagram. docs/api.md describes its nodes and edges."""
+        """The term's diagram. docs/cli.md describes its nodes and edges."""
         from tensorlap.printing.graphs import graph_of
 
         return graph_of(self.monomial, self.coefficient)
@@ -107,11 +107,12 @@ class Expansion(Sequence[Term]):
         return hash(self._polynomial)
 
     def _written(self, style: Text) -> str:
-        writer = self._setting.writer(style)
-        terms = writer.terms(self._terms)
-        if not isinstance(self._limit, float):
-            terms.append("+ " * bool(terms) + style.call("O", writer.power_of_n(-self._limit)))
-        return style.lines(terms) or "0"
+        return style.lines(self._setting.writer(style).terms(self._terms) + self._remainder(style)) or "0"
+
+    def _remainder(self, style: Text) -> list[str]:
+        if isinstance(self._limit, float):
+            return []
+        return ["+ " * bool(self) + style.call("O", self._setting.writer(style).power_of_n(-self._limit))]
 
     def __str__(self) -> str:
         return self._written(TEXT)
@@ -132,7 +133,7 @@ class Expansion(Sequence[Term]):
         """Each term as its diagram, in SVG. Returns the picture, and writes it to `path` if one is given."""
         from tensorlap.printing.drawing import draw
 
-        return draw(self, path)
+        return draw(self, self._remainder(TEXT), path)
 
 
 _MOST_TYPESET = 200

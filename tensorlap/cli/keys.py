@@ -1,0 +1,83 @@
+"""Matches the flat keys of a data file, such as `h2`, with a formula's inputs, such as `h={2: ...}`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tensorlap.errors import TensorlapError, did_you_mean
+from tensorlap.syntax.spelling import GREEK_NAME
+
+#: An input's name, and its order or rank if it is a mapping.
+Entry = tuple[str, int | None]
+
+_SPELT_OUT = str.maketrans(GREEK_NAME)
+
+
+class Keys:
+    """`declared` is `Formulas.inputs`, and `needed` is `Compiled.inputs`."""
+
+    def __init__(self, declared: Mapping[str, bool], needed: Mapping[str, tuple[int, ...] | None]) -> None:
+        self._declared = declared
+        self._needed: list[Entry] = [(name, k) for name, orders in needed.items() for k in orders or [None]]
+        self._given: dict[Entry, str] = {}
+
+    def arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """The data, as a compiled formula takes them."""
+        arguments: dict[str, Any] = {}
+        for key, value in data.items():
+            name, order = entry = self._entry(key)
+            if self._given.setdefault(entry, key) != key:
+                raise TensorlapError(f"the keys `{self._given[entry]}` and `{key}` are one input. Keep one")
+            arguments[name] = value if order is None else {**arguments.get(name, {}), order: value}
+        self._refuse_missing()
+        return arguments
+
+    def reworded(self, message: str) -> str:
+        """A message about a call from Python, as one about the data file."""
+        for (name, order), key in self._given.items():
+            if order is not None:
+                message = re.sub(rf"\b{name}\[{order}\]", key, message)
+        message = re.sub(r"Pass it, as in (\w+)=\d+", r"Add the key `\1`", message)
+        return message.replace("memory_limit", "--memory-limit")
+
+    def _readings(self, key: str) -> list[Entry]:
+        key = key.translate(_SPELT_OUT)
+        if key in self._declared:
+            return [(key, 0 if self._declared[key] else None)]
+        return [
+            (name, int(match[1].strip("[]")))
+            for name, is_mapping in self._declared.items()
+            if is_mapping and (match := re.fullmatch(name + r"(0|[1-9][0-9]?|\[[0-9]{1,3}\])", key))
+        ]
+
+    def _entry(self, key: str) -> Entry:
+        readings = self._readings(key)
+        if not readings:
+            hint = did_you_mean(key, [*map(self._key, self._needed), *self._declared])
+            raise TensorlapError(f"the key `{key}` is not an input of these formulas.{hint} {self._needs()}")
+        if len(readings) > 1:
+            choices = " or ".join(f"`{self._key(reading)}`" for reading in readings)
+            raise TensorlapError(f"the key `{key}` can mean more than one input. Write {choices}")
+        return readings[0]
+
+    def _key(self, entry: Entry) -> str:
+        """The usual key, or one with brackets where that would mean something else."""
+        name, order = entry
+        if order is None:
+            return name
+        return f"{name}{order}" if self._readings(f"{name}{order}") == [entry] else f"{name}[{order}]"
+
+    def _needs(self) -> str:
+        return f"This formula needs {', '.join(map(self._key, self._needed)) or 'no input'}"
+
+    def _refuse_missing(self) -> None:
+        missing = [entry for entry in self._needed if entry not in self._given]
+        for name, order in missing:
+            if order is not None and f"{name}{order}" in self._declared:
+                raise TensorlapError(
+                    f"`{name}{order}` is a name of its own, so it cannot also be the key for order {order} "
+                    f"of `{name}`. Give that the key `{self._key((name, order))}`"
+                )
+        if missing:
+            listed = ", ".join(f"`{self._key(entry)}`" for entry in missing)
+            raise TensorlapError(f"missing key{'s' * (len(missing) > 1)} {listed}. {self._needs()}")
