@@ -60,7 +60,7 @@ def _read_npz(path: Path) -> dict[str, Array]:
                     f"{what} holds Python objects, which are never unpickled. Save an array of floats, "
                     "or use JSON for fractions"
                 ) from None
-            raise TensorlapError(f"{what} is damaged: {error}") from None
+            raise TensorlapError(f"{what} cannot be read: {error}") from None
     _refuse_repeated(archive.files)
     return arrays
 

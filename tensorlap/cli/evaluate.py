@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlap.api import load
 from tensorlap.cli.data import read_data
-from tensorlap.cli.keys import Keys
+from tensorlap.cli.keys import KeyedFormula
 from tensorlap.cli.terminal import progress_bar
 from tensorlap.errors import TensorlapError
 
@@ -20,11 +20,10 @@ def run(file: str, expressions: Sequence[str], inputs: str, as_json: bool, memor
     data = read_data(inputs)
     with progress_bar():
         compiled = formulas.compile(*expressions, memory_limit=memory_limit)
-    keys = Keys(formulas.inputs, compiled.inputs)
     try:
-        results = compiled(**keys.arguments(data))
+        results = KeyedFormula(compiled, formulas.inputs).evaluate(data)
     except TensorlapError as error:
-        raise TensorlapError(f"{inputs}: {keys.reworded(str(error))}") from None
+        raise TensorlapError(f"{inputs}: {error}") from None
     values = [np.asarray(result).tolist() for result in (results if len(expressions) > 1 else [results])]
     if as_json:
         print(json.dumps(dict(zip(expressions, values)), default=_number))

@@ -26,7 +26,10 @@ def _refuse_to_overwrite(path: str) -> None:
     if not path.lower().endswith(".svg"):
         raise TensorlapError(f"--draw writes SVG, so it takes a name that ends in .svg, not `{path}`")
     if os.path.isfile(path):
-        with open(path, "rb") as existing:
-            start = existing.read(_BYTES_BEFORE_SVG_TAG)
+        try:
+            with open(path, "rb") as existing:
+                start = existing.read(_BYTES_BEFORE_SVG_TAG)
+        except OSError as error:
+            raise TensorlapError(f"cannot replace {path}: {error.strerror}") from None
         if start and not re.match(rb"[^\w#]*<(svg|[?!].*<svg)", start, re.DOTALL):
             raise TensorlapError(f"{path} exists and is not an SVG picture. Choose another name for --draw")

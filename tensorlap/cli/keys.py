@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlap.errors import TensorlapError, did_you_mean
+from tensorlap.running.compiled import Compiled
 from tensorlap.syntax.spelling import GREEK_NAME
 
 #: An input's name, and its order or rank if it is a mapping.
@@ -13,16 +14,25 @@ Entry = tuple[str, int | None]
 _SPELT_OUT = str.maketrans(GREEK_NAME)
 
 
-class Keys:
-    """`declared` is `Formulas.inputs`, and `needed` is `Compiled.inputs`."""
+class KeyedFormula:
+    """A compiled formula, for one data file. `declared` is `Formulas.inputs`."""
 
-    def __init__(self, declared: Mapping[str, bool], needed: Mapping[str, tuple[int, ...] | None]) -> None:
+    def __init__(self, compiled: Compiled, declared: Mapping[str, bool]) -> None:
+        self._compiled = compiled
         self._declared = declared
-        self._needed: list[Entry] = [(name, k) for name, orders in needed.items() for k in orders or [None]]
+        self._needed: list[Entry] = [
+            (name, k) for name, orders in compiled.inputs.items() for k in orders or [None]
+        ]
         self._given: dict[Entry, str] = {}
 
-    def arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        """The data, as a compiled formula takes them."""
+    def evaluate(self, data: Mapping[str, Any]) -> Any:
+        arguments = self._arguments(data)
+        try:
+            return self._compiled(**arguments)
+        except TensorlapError as error:
+            raise TensorlapError(self._reworded(str(error))) from None
+
+    def _arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         for key, value in data.items():
             name, order = entry = self._entry(key)
@@ -32,7 +42,7 @@ class Keys:
         self._refuse_missing()
         return arguments
 
-    def reworded(self, message: str) -> str:
+    def _reworded(self, message: str) -> str:
         """A message about a call from Python, as one about the data file."""
         for (name, order), key in self._given.items():
             if order is not None:

@@ -2,7 +2,7 @@
 
 from cmath import phase, rect
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations, pairwise
 from math import pi, tau
@@ -10,10 +10,15 @@ from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
+from numpy.typing import NDArray
 
 Pair = tuple[int, int]
+Points = NDArray[np.complex128]
 
-_SHUFFLED_STARTS = 4
+_RELAXATIONS = 400
+_MOMENTUM = 0.96
+_COST_OF_CROSSING = 0.02
+_SHUFFLED_STARTS = 8
 _MOST_NODES_TO_RETRY = 24
 #: In units of the usual length of an edge.
 _CLOSEST_NODES = 0.75
@@ -67,30 +72,41 @@ def arrange(radii: Sequence[float], edges: Sequence[Pair], step: float) -> tuple
 
 @lru_cache(maxsize=1024)
 def _placed(size: int, links: tuple[Pair, ...]) -> list[complex]:
-    """The tidiest of a few Kamada-Kawai layouts, with edges about 1 long."""
-    if size < 3:
-        return [complex(node) for node in range(size)]
+    """The tidiest of a few layouts, with edges about 1 long."""
     graph = nx.empty_graph(size)
     graph.add_edges_from(links)
     distances = nx.floyd_warshall_numpy(graph)
-    candidates = []
-    for start in _starts(graph):
-        found = nx.kamada_kawai_layout(graph, pos=start)
-        points = np.array([complex(*found[node]) for node in graph])
-        ratios = (abs(points[:, None] - points) / np.maximum(distances, 1))[distances > 0]
-        strain = (ratios / ratios.mean()).var() + 0.02 * _crossings(points, links)
-        candidates.append((round(strain, 4), points / ratios.mean()))
-    points = min(candidates, key=lambda candidate: candidate[0])[1]
+    if distances.max() == size - 1:
+        # A chain, which relaxing would never make quite straight.
+        return [complex(distance) for distance in distances[distances.max(axis=1).argmax()]]
+    starts = [nx.circular_layout(list(nx.dfs_preorder_nodes(graph)))]
+    if size <= _MOST_NODES_TO_RETRY:
+        starts += [nx.random_layout(graph, seed=seed) for seed in range(_SHUFFLED_STARTS)]
+    layouts = _relaxed(np.array([[complex(*start[node]) for node in graph] for start in starts]), distances)
+
+    def untidiness(points: Points) -> float:
+        stretches = abs(points[:, None] - points)[distances > 0] / distances[distances > 0]
+        return round(stretches.var() + _COST_OF_CROSSING * _crossings(points.tolist(), links), 3)
+
+    points = min(layouts, key=untidiness)
     closest = min(abs(p - q) for p, q in combinations(points, 2))
-    points *= _CLOSEST_NODES / np.clip(closest, _CLOSEST_NODES / 2, _CLOSEST_NODES)
-    return _levelled([complex(point) for point in points - points.mean()], links)
+    scale = _CLOSEST_NODES / np.clip(closest, _CLOSEST_NODES / 2, _CLOSEST_NODES)
+    return _levelled((scale * points).tolist(), links)
 
 
-def _starts(graph: nx.Graph) -> Iterator[Mapping[int, Sequence[float]]]:
-    yield nx.circular_layout(list(nx.dfs_preorder_nodes(graph)))
-    if len(graph) <= _MOST_NODES_TO_RETRY:
-        for seed in range(_SHUFFLED_STARTS):
-            yield nx.random_layout(graph, seed=seed)
+def _relaxed(layouts: Points, distances: NDArray[np.float64]) -> Points:
+    """Each layout moved until its distances best match the graph's, by stress majorisation with momentum.
+
+    `nx.kamada_kawai_layout` minimises the same stress with SciPy, whose threads crawl on a busy machine.
+    """
+    weights = np.divide(1, distances**2, out=np.zeros_like(distances), where=distances > 0)
+    spread = np.linalg.pinv(np.diag(weights.sum(axis=1)) - weights, rcond=1e-10)
+    previous = layouts
+    for _ in range(_RELAXATIONS):
+        ahead = layouts + _MOMENTUM * (layouts - previous)
+        pulls = (weights * distances * np.sign(ahead[:, :, None] - ahead[:, None, :])).sum(axis=2)
+        previous, layouts = layouts, np.einsum("kv,uv->ku", pulls, spread)
+    return layouts
 
 
 def _crossings(points: Sequence[complex], links: Sequence[Pair]) -> int:
@@ -102,10 +118,15 @@ def _crossings(points: Sequence[complex], links: Sequence[Pair]) -> int:
 
 
 def _levelled(points: list[complex], links: Sequence[Pair]) -> list[complex]:
-    """Turned so that the long axis, or else a short edge, is level, with the first node to the left."""
+    """Turned so that the long axis is level, with the first node to the left.
+
+    With no long axis, a tree levels its two farthest leaves, and any other graph a short edge.
+    """
     spread = sum(point**2 for point in points)
     if abs(spread) > 0.02 * sum(abs(point) ** 2 for point in points):
         angle = phase(spread) / 2
+    elif len(links) < len(points):
+        angle = phase(max((q - p for p, q in combinations(points, 2)), key=lambda span: round(abs(span), 2)))
     else:
         angle = phase(min((points[v] - points[u] for u, v in links), key=lambda side: round(abs(side), 2)))
     points = [point * rect(1, -angle) for point in points]

@@ -29,6 +29,7 @@ class Sketcher:
 
     def __init__(self) -> None:
         self._strokes: dict[tuple[str, str], str] = {}
+        self._dashes = {PARAMETERS: 0}
         self._long_labels: dict[str, int] = {}
 
     def diagram(self, diagram: Diagram) -> Figure:
@@ -52,15 +53,17 @@ class Sketcher:
                     placed.append((mathematics(str(slot + 1), _SLOT_SIZE), _near_start(outward, radii[node])))
         extremes = [point for curve in curves for point in curve.samples()]
         extremes += [at + side * complex(f.width, f.height) for f, at in placed for side in (-0.5, 0.5)]
-        xs, ys = [point.real for point in extremes], [point.imag for point in extremes]
+        left, right = min(point.real for point in extremes), max(point.real for point in extremes)
+        # The nodes, and not their loops, line up with the coefficient.
+        middle = (min(point.imag for point in points) + max(point.imag for point in points)) / 2
+        height = 2 * max(abs(point.imag - middle) for point in extremes)
         markup = "".join([*lines, *(centred(figure, at) for figure, at in placed)])
-        origin = complex(min(xs), (min(ys) + max(ys)) / 2)
-        return Figure(moved(markup, -origin), max(xs) - min(xs), max(ys) - min(ys))
+        return Figure(moved(markup, -complex(left, middle)), right - left, height)
 
     def key(self) -> list[Figure]:
         """What each kind of line and each numbered node drawn so far stands for."""
         entries = [
-            (Figure(f'<path d="M0,0 H28" {stroke}/>', 28, 0), label or f"delta ({range_} by {range_})")
+            (Figure(f'<path d="M0,0 H28" {stroke}/>', 28, 0), label or f"index in {range_}")
             for (label, range_), stroke in self._strokes.items()
         ]
         entries += [(self._node("key", label), label) for label in self._long_labels]
@@ -68,10 +71,12 @@ class Sketcher:
 
     def _stroke(self, label: str, range_: str) -> str:
         if (label, range_) not in self._strokes:
-            inverses = sum(bool(other) for other, _ in self._strokes)
-            colour = _INVERSE_COLOURS[inverses % len(_INVERSE_COLOURS)] if label else _GREY
-            dashes = "" if range_ == PARAMETERS else ' stroke-dasharray="4 2.5"'
-            self._strokes[label, range_] = f'fill="none" stroke="{colour}" stroke-width="1.5"{dashes}'
+            inverses = sum(bool(other) for other, _ in self._strokes) if label else 0
+            rounds, turn = divmod(inverses, len(_INVERSE_COLOURS))
+            stroke = f'stroke="{_INVERSE_COLOURS[turn] if label else _GREY}" stroke-width="{1.5 + rounds}"'
+            if dash := self._dashes.setdefault(range_, 4 * len(self._dashes)):
+                stroke += f' stroke-dasharray="{dash} 2.5"'
+            self._strokes[label, range_] = f'fill="none" {stroke}'
         return self._strokes[label, range_]
 
     def _node(self, kind: str, label: str) -> Figure:
@@ -79,7 +84,7 @@ class Sketcher:
         if kind == "hub":
             radius, paint = _HUB_RADIUS, f'fill="{INK}"'
         elif kind == "leg":
-            radius, paint = max(8, text.width / 2 + 3), 'fill="#fff"'
+            radius, paint = max(10, text.width / 2 + 3), 'fill="#fff"'
         else:
             if text.width > _WIDEST_LABEL:
                 text = mathematics(str(self._long_labels.setdefault(label, len(self._long_labels) + 1)))

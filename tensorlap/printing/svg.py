@@ -12,16 +12,16 @@ INK = "#1b1f24"
 FONT_SIZE = 16
 
 _FONTS = "'Times New Roman', Times, 'Nimbus Roman', 'Liberation Serif', serif"
-_PAGE_WIDTH = 860
+_PAGE_WIDTH = 900
 _MARGIN = 20
-_BETWEEN_ROWS = 20
+_BETWEEN_ROWS = 14
 _LONGEST_TEXT = 160
 _SCRIPT_SCALE = 0.72
 #: How far each kind of script is lowered, in ems.
 _DROPS = {"_": 0.22, "^": -0.4}
 _PIECE = re.compile(r"([_^])(?:\{([^}]*)\}|\(([^)]*)\)|(-?[^\W_]+))|([^\W\d_]+|[^_^])")
-_UPRIGHT = {"exp", "log", "logdet", "inverse"}
 _SYMBOLS = GREEK | {"sum": "∑", "-": "−"}
+_NARROW = "()[]/,.fijlrt "
 
 
 class Figure(NamedTuple):
@@ -50,7 +50,7 @@ def centred(figure: Figure, at: complex) -> str:
 
 def _ems(text: str) -> float:
     """A guess at the width, since the viewer chooses the font."""
-    return sum(0.3 if c in " ()[]/,.ijlft" else 0.72 if c.isupper() or c in "mw∑" else 0.52 for c in text)
+    return sum(0.28 if c in _NARROW else 0.7 if c.isupper() or c in "mw∑" else 0.5 for c in text)
 
 
 def mathematics(text: str, size: float = FONT_SIZE) -> Figure:
@@ -64,11 +64,11 @@ def mathematics(text: str, size: float = FONT_SIZE) -> Figure:
         attributes = (
             f' dy="{pixels(wanted - drop)}"' * (wanted != drop)
             + f' font-size="{pixels(scale * size)}"' * bool(mark)
-            + ' font-style="italic"' * (shown[:1].isalpha() and body not in _UPRIGHT)
+            + ' font-style="italic"' * (shown[:1].isalpha() and (bool(mark) or len(shown) == 1))
         )
         spans.append(f"<tspan{attributes}>{escape(shown)}</tspan>" if attributes else escape(shown))
         width, drop = width + scale * size * _ems(shown), wanted
-    place = f'x="{pixels(width / 2)}" y="{pixels(0.3 * size)}"'
+    place = f'x="{pixels(width / 2)}" y="{pixels(0.3 * size)}" xml:space="preserve"'
     return Figure(f'<text {place} font-size="{pixels(size)}">{"".join(spans)}</text>', width, 1.3 * size)
 
 
