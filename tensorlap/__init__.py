@@ -13,6 +13,9 @@ from tensorlap.errors import TensorlapError
 if TYPE_CHECKING:
     from tensorlap.api import Formulas, load, parse
     from tensorlap.checking.report import Report, Verdict
+    from tensorlap.models.autodiff import derivatives
+    from tensorlap.models.fit import Fit, SettlingWarning, laplace
+    from tensorlap.models.regression import glm
     from tensorlap.printing.expansion import Expansion, Term
     from tensorlap.running.compiled import Compiled
     from tensorlap.running.sources import Factored
@@ -22,11 +25,16 @@ __all__ = [
     "Compiled",
     "Expansion",
     "Factored",
+    "Fit",
     "Formulas",
     "Report",
+    "SettlingWarning",
     "TensorlapError",
     "Term",
     "Verdict",
+    "derivatives",
+    "glm",
+    "laplace",
     "load",
     "parse",
 ]
@@ -35,6 +43,9 @@ __all__ = [
 _HOMES = {
     "api": ("Formulas", "load", "parse"),
     "checking.report": ("Report", "Verdict"),
+    "models.autodiff": ("derivatives",),
+    "models.fit": ("Fit", "SettlingWarning", "laplace"),
+    "models.regression": ("glm",),
     "printing.expansion": ("Expansion", "Term"),
     "running.compiled": ("Compiled",),
     "running.sources": ("Factored",),

@@ -1,0 +1,64 @@
+"""Judges an asymptotic series: whether it is settling, and how wrong a partial sum may be.
+
+Each correction splits into the part that the lines through the mode account for, whose error quadrature
+measures, and the part that comes from interactions between them, whose error is guessed from its own terms.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlap.running.sources import Floats
+
+#: A series is settling if its last term, and what it misses, are at most this share of what came before.
+_SHRINKAGE = 0.5
+#: On the log scale. Smaller terms need not shrink, since the one before may vanish by accident.
+_NEGLIGIBLE = 1e-3
+#: One block whose terms grow past this spoils the sum, however many others settle.
+_SPOILING = 0.05
+_SAFETY = 2
+
+
+def shrinking(sizes: Sequence[Floats] | Floats, negligible: float) -> NDArray[np.bool_]:
+    """From the sizes of the corrections. Alternate ones can vanish, so the last is held against two."""
+    earlier = np.max(sizes[-3:-1], axis=0) if len(sizes) > 1 else 1
+    return sizes[-1] <= np.maximum(_SHRINKAGE * earlier, negligible)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What is known of K corrections to each of B blocks."""
+
+    #: Shape (K, B): the corrections, and the part of each that no line accounts for.
+    corrections: Floats
+    interactions: Floats
+    #: Shape (K + 1, B): the series' error on the lines, with 0 to K corrections.
+    misses: Floats
+    #: Shape (B,).
+    rounding: Floats
+    dimension: int
+
+    def errors(self, summed: int) -> Floats:
+        """Each block's estimated error, with that many corrections."""
+        sizes = np.abs(self.interactions)
+        # The last term bounds those after it, unless it is small by accident: so extrapolate too.
+        rate = np.minimum(sizes[0] / self.dimension, 1)
+        beyond = sizes[-1] + sizes[-2:][0] * rate**2
+        return _SAFETY * (self.misses[summed] + beyond) + sizes[summed:].sum(axis=0) + self.rounding
+
+    def settled(self, negligible: float = _SPOILING) -> NDArray[np.bool_]:
+        """Whether each block is free of gross trouble."""
+        return _settled(np.abs(self.corrections), self.misses[-1] - self.rounding, negligible)
+
+
+def _settled(sizes: Floats, miss: Floats, negligible: float) -> NDArray[np.bool_]:
+    return shrinking(sizes, negligible) & (miss <= np.maximum(_SHRINKAGE * sizes[0], negligible))
+
+
+def is_settling(diagnoses: Sequence[Diagnosis]) -> bool:
+    """Sizes are summed over the blocks, so that corrections of opposite signs hide nothing."""
+    sizes = np.sum([np.abs(each.corrections).sum(axis=1) for each in diagnoses], axis=0)
+    miss = np.sum([(each.misses[-1] - each.rounding).sum() for each in diagnoses])
+    return bool(_settled(sizes, miss, _NEGLIGIBLE)) and all(each.settled().all() for each in diagnoses)
