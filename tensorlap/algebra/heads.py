@@ -127,6 +127,11 @@ def symmetry_groups(count: int, swappable: Callable[[int, int], bool]) -> tuple[
     return tuple(groups)
 
 
+def groups_of(seats: Sequence[object]) -> tuple[int, ...]:
+    """The `groups` of slots that are interchangeable where their seats are equal."""
+    return tuple(map(seats.index, seats))
+
+
 def slot_labels(count: int, first: int = 0) -> tuple[str, ...]:
     """The labels that stand for a head's slots inside the polynomial that defines it."""
     return tuple(f"#{slot}" for slot in range(first, first + count))

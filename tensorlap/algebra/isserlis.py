@@ -16,7 +16,7 @@ from tensorlap.algebra.diagram import Diagram, Factor, Index, ends_of, from_fact
 from tensorlap.algebra.heads import Delta, Head, Marker, symmetry_groups
 from tensorlap.algebra.multigraphs import Ports, at_least, visit_connected
 from tensorlap.algebra.operations import COLUMN, ROW, Moment, power, split_scalars
-from tensorlap.algebra.polynomial import ONE, ZERO, Group, Monomial, Polynomial, total
+from tensorlap.algebra.polynomial import ONE, ZERO, Group, Monomial, Polynomial, Rational, rational, total
 from tensorlap.algebra.product import connect
 
 #: Equal pieces are counted: (piece, copies), in order of key.
@@ -141,14 +141,14 @@ def _connected_pairings(pieces: Pieces, edge: Head) -> Polynomial:
     kinds = [_piece(part) for part, _ in pieces]
     build = _tensor_joiner if not isinstance(edge, Delta) and all(map(_is_tensor, kinds)) else _piece_joiner
     join = build(kinds, edge)
-    weights: dict[Joined, int] = {}
+    weights: dict[Joined, Rational] = {}
 
-    def visit(vertices: list[int], edges: list[tuple[int, int, int]], weight: int) -> None:
+    def visit(vertices: list[int], edges: list[tuple[int, int, int]], weight: Rational) -> None:
         parts = join(vertices, edges)
         weights[parts] = weights.get(parts, 0) + weight
 
     visit_connected([kind.ports for kind in kinds], [count for _, count in pieces], visit)
-    return Polynomial((Monomial(0, frozenset(parts)), weight) for parts, weight in weights.items())
+    return Polynomial((Monomial(0, frozenset(parts)), rational(weight)) for parts, weight in weights.items())
 
 
 Joined = tuple[tuple[Diagram, int], ...]

@@ -3,10 +3,16 @@
 A vertex has ports, and the legs of one port are interchangeable. Only the number of edges between two
 ports matters, so those numbers are what is listed: two ports of three legs give 2 graphs, not 15 pairings.
 A graph grows from one vertex, and vertices that are equal and still untouched count as one choice.
+
+That still reaches most graphs several times: from each vertex that could be the first, and with equal
+vertices taken in each order. So vertices are ranked by what the finished graph looks like around them.
+Only a growth that takes them in order of rank is kept, and it stands in for the others in its weight.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from functools import lru_cache
+from itertools import pairwise
 from math import comb, factorial, perm, prod
 from typing import NamedTuple
 
@@ -14,7 +20,9 @@ from typing import NamedTuple
 Ports = tuple[int, ...]
 #: Takes the kind of each vertex, the edges as (port, port, how many) with ports numbered through all
 #: vertices, and the number of pairings. The lists are reused, and must not be kept.
-Visitor = Callable[[list[int], list[tuple[int, int, int]], int], None]
+Visitor = Callable[[list[int], list[tuple[int, int, int]], int | Fraction], None]
+
+_RANKING_ROUNDS = 3
 
 
 def pairings(legs: int) -> int:
@@ -51,62 +59,117 @@ def _attachments(kind: int, ports: Ports, most: int) -> Iterator[_Attachment]:
 
 def visit_connected(kinds: Sequence[Ports], copies: Sequence[int], visit: Visitor) -> None:
     """Calls `visit` on connected graphs that together stand for every connected pairing once."""
-    widest = max(max(ports) for ports in kinds)
-    attachments = [way for kind, ports in enumerate(kinds) for way in _attachments(kind, ports, widest)]
-    # Starting from the rarest kind leaves the fewest ways to reach one graph twice.
-    root = min(range(len(kinds)), key=lambda kind: (copies[kind], -sum(kinds[kind])))
-    unused = [count - (kind == root) for kind, count in enumerate(copies)]
-    vertices, open_legs = [root], list(kinds[root])
-    edges: list[tuple[int, int, int]] = []
+    _Growth(kinds, copies, visit).close(0, 1)
 
-    def close(port: int, weight: int) -> None:
+
+class _Growth:
+    """Closes the ports in the order in which they were reached, trying every way and undoing it."""
+
+    def __init__(self, kinds: Sequence[Ports], copies: Sequence[int], visit: Visitor) -> None:
+        widest = max(max(ports) for ports in kinds)
+        self.attachments = [way for k, ports in enumerate(kinds) for way in _attachments(k, ports, widest)]
+        self.visit = visit
+        self.simple = [len(ports) == 1 for ports in kinds]
+        # Starting from the rarest kind leaves the fewest ways to reach one graph twice.
+        root = min(range(len(kinds)), key=lambda kind: (copies[kind], -sum(kinds[kind])))
+        self.unused = [count - (kind == root) for kind, count in enumerate(copies)]
+        self.vertices = [root]
+        #: Whether each vertex was reached in the very same way as the one before it.
+        self.repeated = [False]
+        self.loops = [0] * sum(copies)
+        self.open_legs = list(kinds[root])
+        self.owners = [0] * len(kinds[root])
+        self.edges: list[tuple[int, int, int]] = []
+
+    def close(self, port: int, weight: int) -> None:
+        open_legs = self.open_legs
         while port < len(open_legs) and not open_legs[port]:
             port += 1
         if port == len(open_legs):
-            if not any(unused):
-                visit(vertices, edges, weight)
+            if not any(self.unused):
+                self.finish(weight)
             return
-        legs = open_legs[port]
-        to_touched(port, port + 1, legs, weight)
-        for loops in range(1, legs // 2 + 1):
-            edges.append((port, port, loops))
-            to_touched(port, port + 1, legs - 2 * loops, weight * comb(legs, 2 * loops) * pairings(2 * loops))
-            edges.pop()
+        legs, vertex = open_legs[port], self.owners[port]
+        self.to_touched(port, port + 1, legs, weight)
+        simple = self.simple[self.vertices[vertex]]
+        # Loops come first in a vertex's rank, so a growth that is out of order can be dropped at once.
+        most = legs // 2
+        if simple and self.repeated[vertex]:
+            most = min(most, self.loops[vertex - 1])
+        elif simple and vertex and self.vertices[vertex] == self.vertices[0]:
+            most = min(most, self.loops[0])
+        for loops in range(1, most + 1):
+            self.loops[vertex] = loops * simple
+            self.edges.append((port, port, loops))
+            ways = comb(legs, 2 * loops) * pairings(2 * loops)
+            self.to_touched(port, port + 1, legs - 2 * loops, weight * ways)
+            self.edges.pop()
+        self.loops[vertex] = 0
 
-    def to_touched(port: int, first: int, legs: int, weight: int) -> None:
+    def to_touched(self, port: int, first: int, legs: int, weight: int) -> None:
         if not legs:
-            close(port + 1, weight)
+            self.close(port + 1, weight)
             return
+        open_legs = self.open_legs
         for other in range(first, len(open_legs)):
             available = open_legs[other]
             for count in range(1, min(legs, available) + 1):
                 open_legs[other] = available - count
-                edges.append((port, other, count))
-                to_touched(port, other + 1, legs - count, weight * comb(legs, count) * perm(available, count))
-                edges.pop()
+                self.edges.append((port, other, count))
+                ways = comb(legs, count) * perm(available, count)
+                self.to_touched(port, other + 1, legs - count, weight * ways)
+                self.edges.pop()
             open_legs[other] = available
-        if any(unused):
-            to_untouched(port, 0, 0, legs, weight)
+        if any(self.unused):
+            self.to_untouched(port, 0, 0, legs, weight)
 
-    def to_untouched(port: int, first: int, repeats: int, legs: int, weight: int) -> None:
+    def to_untouched(self, port: int, first: int, repeats: int, legs: int, weight: int) -> None:
         if not legs:
-            close(port + 1, weight)
+            self.close(port + 1, weight)
             return
-        ports_before, edges_before = len(open_legs), len(edges)
-        for choice in range(first, len(attachments)):
-            kind, taken, new_edges, left_open, ways = attachments[choice]
+        unused, vertex, ports, edges = self.unused, len(self.vertices), len(self.open_legs), len(self.edges)
+        for choice in range(first, len(self.attachments)):
+            kind, taken, new_edges, left_open, ways = self.attachments[choice]
             if unused[kind] and taken <= legs:
                 times = repeats + 1 if choice == first else 1
                 grown = weight * comb(legs, taken) * ways * unused[kind] // times
                 unused[kind] -= 1
-                vertices.append(kind)
-                open_legs.extend(left_open)
-                edges.extend([(port, ports_before + offset, count) for offset, count in new_edges])
-                to_untouched(port, choice, times, legs - taken, grown)
-                del open_legs[ports_before:], edges[edges_before:], vertices[-1]
+                self.vertices.append(kind)
+                self.repeated.append(times > 1)
+                self.open_legs += left_open
+                self.owners += [vertex] * len(left_open)
+                self.edges += [(port, ports + offset, count) for offset, count in new_edges]
+                self.to_untouched(port, choice, times, legs - taken, grown)
+                del self.vertices[-1], self.repeated[-1], self.open_legs[ports:], self.owners[ports:]
+                del self.edges[edges:]
                 unused[kind] += 1
 
-    close(0, 1)
+    def ranks(self) -> list[tuple[int, int]]:
+        """For each vertex, its loops and a hash of its surroundings. Neither depends on the numbering."""
+        joins = [(self.owners[p], self.owners[q], count * count + 7 * count) for p, q, count in self.edges]
+        colours = [hash(pair) for pair in zip(self.vertices, self.loops)]
+        for _ in range(_RANKING_ROUNDS):
+            sums = colours.copy()
+            for u, v, strength in joins:
+                sums[u] += strength * colours[v]
+                sums[v] += strength * colours[u]
+            colours = [hash((each,)) for each in sums]
+        return list(zip(self.loops, colours))
+
+    def finish(self, weight: int) -> None:
+        ranks = self.ranks()
+        rivals = [rank for rank, kind in zip(ranks, self.vertices) if kind == self.vertices[0]]
+        if ranks[0] < max(rivals):
+            return
+        orders, kept = len(rivals), rivals.count(ranks[0])
+        run = tied = 1
+        for (before, rank), repeated in zip(pairwise(ranks), self.repeated[1:]):
+            if repeated and before < rank:
+                return
+            run, tied = (run + 1, tied + 1 if before == rank else 1) if repeated else (1, 1)
+            orders, kept = orders * run, kept * tied
+        whole, remainder = divmod(weight * orders, kept)
+        self.visit(self.vertices, self.edges, Fraction(weight * orders, kept) if remainder else whole)
 
 
 def at_least(kinds: Sequence[Ports], copies: Sequence[int], enough: int) -> int:

@@ -22,6 +22,7 @@ from tensorlap.meaning.queries import Claim, Query
 from tensorlap.printing.expansion import Expansion, Setting
 
 _NOTICEABLE = 1e-6
+_MOST_TO_EVALUATE = 1200
 
 
 def judge(claims: Sequence[Claim]) -> Report:
@@ -108,7 +109,7 @@ def _weigh(
         orders.setdefault(0 if side.limit == inf else _setting(side).order(term[0]), []).append(term)
     parts = [Polynomial(orders[order]) for order in sorted(orders)]
     program = Program(tuple(Output(part, side.axes) for part in parts), tuple(conditions))
-    can_evaluate = not is_random(difference)
+    can_evaluate = not is_random(difference) and len(difference) <= _MOST_TO_EVALUATE
     if any(map(witness.is_rational, parts)):
         up_to = points.dimensions_where_true(program) if can_evaluate else 0
         where = "d = 1" if up_to == 1 else f"d <= {up_to}"

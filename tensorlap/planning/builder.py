@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tensorlap.algebra.diagram import Index
-from tensorlap.algebra.heads import symmetry_groups
+from tensorlap.algebra.heads import groups_of
 from tensorlap.algebra.polynomial import Rational
 from tensorlap.planning.steps import Labels, Operation, Step, in_order
 
@@ -36,6 +36,7 @@ class _Role(NamedTuple):
 class Builder:
     def __init__(self) -> None:
         self._steps: dict[Hashable, Step] = {}
+        self._products: dict[Hashable, tuple[Step, list[int]]] = {}
         self._age: dict[Step, int] = {}
         #: The steps that the plan will run. Others were made only to compare their cost.
         self.committed: set[Step] = set()
@@ -98,13 +99,23 @@ class Builder:
             return operand
         label = {index: k for k, index in enumerate(dict.fromkeys((*kept, *indices)))}
         seats = [[g for g, other in zip(step.groups, indices) if other == index] for index in kept]
-        groups = symmetry_groups(len(kept), lambda p, q: seats[p] == seats[q])
+        groups = groups_of(seats)
         shape = [step.shape[indices.index(index)] for index in kept]
         subscripts = [_sorted_in_groups(step, [label[index] for index in indices])]
         return Operand(self.step("contract", [step], shape, groups, subscripts), kept)
 
     def multiply(self, left: Operand, right: Operand, keep: Collection[Index]) -> Operand:
         """The product, summed over the indices that are not kept."""
+        indices = left.indices + right.indices
+        pattern = tuple([(indices.index(index), index in keep) for index in indices])
+        key = (left.step, right.step, left.step.groups, right.step.groups, pattern)
+        if key not in self._products:
+            step, kept = self._product(left, right, keep)
+            self._products[key] = step, [indices.index(index) for index in kept]
+        step, places = self._products[key]
+        return Operand(step, tuple([indices[place] for place in places]))
+
+    def _product(self, left: Operand, right: Operand, keep: Collection[Index]) -> Operand:
         left = self.reduce(left, {*keep, *right.indices})
         right = self.reduce(right, {*keep, *left.indices})
         if left.step is right.step:
@@ -119,9 +130,8 @@ class Builder:
         kept = tuple(index for index, role in roles.items() if not role.summed)
         extents = {i: n for step, indices in (left, right) for i, n in zip(indices, step.shape)}
         mirrored = left.step is right.step and _is_gram(order)
-        groups = symmetry_groups(
-            len(kept),
-            lambda p, q: order[p] == order[q] or (mirrored and order[p].left_only and order[q].right_only),
+        groups = groups_of(
+            [None if mirrored and r.left_only != r.right_only else r for r in order[: len(kept)]]
         )
         subscripts = [
             _laid_out(left.step, [role.left_group for role in order], len(kept)),

@@ -13,7 +13,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tensorlap.algebra.diagram import Diagram, Index, ends_of
-from tensorlap.algebra.heads import Constant, Delta, Head, Input, slot_labels
+from tensorlap.algebra.heads import Constant, Delta, Head, Input, groups_of, slot_labels
 from tensorlap.algebra.operations import FIRST, SECOND, Function, Inverse
 from tensorlap.algebra.polynomial import Compound, Monomial, Polynomial, Rational
 from tensorlap.planning import networks
@@ -192,11 +192,15 @@ class Lowering:
 
     def _whiten(self, operand: Operand, middle: Mapping[Index, Index], metric: Head | None) -> Operand:
         # Each new axis is named apart at first, because both ends of one edge may be on this operand.
-        names = {f"new{index}": middle[index] for index in operand.indices if index in middle}
-        for index in [index for index in operand.indices if metric and index in middle]:
-            root = Operand(self._root(metric), (index, f"new{index}"))  # type: ignore[arg-type]
-            operand = self.builder.multiply(operand, root, {*operand.indices, f"new{index}"} - {index})
-        return Operand(operand.step, tuple(names.get(index, index) for index in operand.indices))  # type: ignore[arg-type]
+        seats = {index: (group, False) for index, group in zip(operand.indices, operand.step.groups)}
+        names: dict[Index, Index] = {f"new{index}": middle[index] for index in seats if index in middle}
+        for index in operand.indices:
+            if metric and index in middle:
+                new = f"new{index}"
+                seats[new] = seats.pop(index)[0], True
+                operand = self.builder.multiply(operand, Operand(self._root(metric), (index, new)), seats)
+                operand.step.groups = groups_of([seats[index] for index in operand.indices])
+        return Operand(operand.step, tuple(names.get(index, index) for index in operand.indices))
 
     def _nearest_whitened(self, tensor: _Tensor, metric: Head) -> bool:
         """Whether this tensor is at hand in whitened form, perhaps with fewer loops traced."""
@@ -215,7 +219,6 @@ class Lowering:
                 step = self._tensor(tensor)
                 axes = tuple(range(step.rank))
                 step = self._whiten(Operand(step, axes), dict(zip(axes, axes)), metric).step
-                step.groups = (0,) * step.rank
             self._whitened[tensor, metric] = step
         return self._whitened[tensor, metric]
 
@@ -270,30 +273,26 @@ class Lowering:
         rank = head.rank - 2 * tensor.loops
         shape = [self._setting.sizes[range_] for range_ in head.ranges[:rank]]
         if isinstance(layout, FactoredArgument):
-            dense = networks.contract(
-                self.builder, self._operands(tensor, tuple(range(rank)), "a", {}, None), range(rank)
-            )
-            dense.step.groups = (0,) * rank
-            return dense.step
+            axes = tuple(range(rank))
+            return networks.contract(self.builder, self._operands(tensor, axes, "a", {}, None), axes).step
         metric = [self._tensor(_Tensor(tensor.metric))] if tensor.metric else []
-        fewer = _traced(tensor, tensor.loops - 1)
-        if not (metric and any(_traced(tensor, loops) in self._tensors for loops in range(1, tensor.loops))):
-            if isinstance(layout, SourceArgument):
+        started = any(_traced(tensor, loops) in self._tensors for loops in range(1, tensor.loops))
+        if isinstance(layout, SourceArgument):
+            if not started:
                 source = self.builder.step("input", (), (), detail=layout.position)
-                return self.builder.step(
-                    "ask", [source, *metric], shape, (0,) * rank, detail=(head.rank, tensor.loops)
-                )
-            if not metric:
-                return self._load(layout, head.groups)
-            if self._setting.native:
-                raw = self._raw(layout, head.groups)
-                packed = self.builder.step("trace", [raw, *metric], shape, (0,) * rank, detail=tensor.loops)
-                whole = self._trace_once(self._load(layout, head.groups), *metric)
-                if self.builder.added_time(packed) + _TRACE_SETUP * (
-                    not packed.batched
-                ) < self.builder.added_time(whole):
-                    return packed
-        return self._trace_once(self._tensor(fewer), *metric)
+                asked = (head.rank, tensor.loops)
+                return self.builder.step("ask", [source, *metric], shape, (0,) * rank, detail=asked)
+        elif not metric:
+            return self._load(layout, head.groups)
+        elif self._setting.native and not started:
+            raw = self._raw(layout, head.groups)
+            packed = self.builder.step("trace", [raw, *metric], shape, (0,) * rank, detail=tensor.loops)
+            whole = self._load(layout, head.groups)
+            for _ in range(tensor.loops):
+                whole = self._trace_once(whole, *metric)
+            if self.builder.added_time(packed) < self.builder.added_time(whole):
+                return packed
+        return self._trace_once(self._tensor(_traced(tensor, tensor.loops - 1)), *metric)
 
     def _argument(self, head: Compound, private: Mapping[str, str] | None = None) -> Step:
         return self.view(head.argument, {**(private or {}), **dict(zip(slot_labels(head.rank), head.ranges))})
@@ -317,10 +316,6 @@ class Lowering:
         if inside.groups == tuple(range(inside.rank)):
             inside.groups = head.groups
         return builder.map(inside, head.name) if isinstance(head, Function) else inside
-
-
-#: Nanoseconds that a trace over distinct entries spends on its several small NumPy calls.
-_TRACE_SETUP = 20_000
 
 
 def _traced(tensor: _Tensor, loops: int) -> _Tensor:

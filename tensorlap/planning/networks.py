@@ -8,13 +8,13 @@ row space (N x N entries), whichever makes the network cheaper.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import combinations
 
 from opt_einsum.paths import DynamicProgramming, greedy
 
 from tensorlap.algebra.diagram import Index
-from tensorlap.algebra.heads import symmetry_groups
+from tensorlap.algebra.heads import groups_of
 from tensorlap.planning.builder import Builder, Operand
 
 _MOST_FOR_EXACT_SEARCH = 10
@@ -22,10 +22,14 @@ _MOST_TO_SIMPLIFY = 64
 
 
 def contract(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> Operand:
-    operands = _simplified(builder, _legs_joined(builder, operands, keep, lambda a, b: a == b), keep)
-    stars = _stars(operands, keep)
+    stars: list[Index] = []
+    if any(len(positions) > 2 for positions in _holders(operands).values()):
+        # Reuse waits, as it could tie a weight to one leg and so hide a row-space product.
+        operands = _legs_joined(builder, operands, keep, lambda a, b: a == b)
+        operands = _simplified(builder, operands, keep, reuse=False)
+        stars = _stars(operands, keep)
     if not stars:
-        return _ordered(builder, operands, keep)
+        return _ordered(builder, _simplified(builder, operands, keep), keep)
 
     def attempt(dense: frozenset[Index]) -> tuple[float, frozenset[Index], Operand]:
         network = list(operands)
@@ -43,7 +47,7 @@ def contract(builder: Builder, operands: Sequence[Operand], keep: Collection[Ind
     return best[2]
 
 
-def holders_of(operands: Sequence[Operand]) -> dict[Index, list[int]]:
+def _holders(operands: Sequence[Operand]) -> dict[Index, list[int]]:
     """For each index, the position of the operand at each of its ends."""
     holders: dict[Index, list[int]] = {}
     for position, operand in enumerate(operands):
@@ -61,7 +65,7 @@ def _is_matrix(operand: Operand) -> bool:
 
 
 def _stars(operands: Sequence[Operand], keep: Collection[Index]) -> list[Index]:
-    holders = holders_of(operands)
+    holders = _holders(operands)
 
     def is_leg(operand: Operand, hub: Index) -> bool:
         return _is_matrix(operand) and len(holders[_other(operand, hub)]) <= 2
@@ -75,10 +79,20 @@ def _stars(operands: Sequence[Operand], keep: Collection[Index]) -> list[Index]:
 
 
 def _dense_star(builder: Builder, star: Sequence[Operand], hub: Index) -> Operand:
-    legs = {_other(a, hub): (a.step, a.indices.index(hub)) for a in star if a.step.rank == 2}
-    step, indices = result = _ordered(builder, star, legs)
-    if len(legs) == sum(a.step.rank == 2 for a in star) and len(set(legs.values())) == 1:
-        step.groups = symmetry_groups(len(indices), lambda p, q: True)
+    """Half of the legs against the other half, in one matrix product. The weights join the smaller half."""
+    legs = [operand for operand in star if operand.step.rank == 2]
+    ends = [_other(leg, hub) for leg in legs]
+    if len(legs) < 2 or len(set(ends)) < len(ends):
+        return _ordered(builder, star, ends)
+
+    def along_rows(operands: Sequence[Operand]) -> Operand:
+        return reduce(lambda a, b: builder.multiply(a, b, [hub, *ends]), operands)
+
+    half = len(legs) // 2
+    weights = [operand for operand in star if operand.step.rank == 1]
+    result = builder.multiply(along_rows(weights + legs[:half]), along_rows(legs[half:]), ends)
+    seats = {end: (leg.step, leg.indices.index(hub)) for end, leg in zip(ends, legs)}
+    result.step.groups = groups_of([seats[end] for end in result.indices])
     return result
 
 
@@ -89,7 +103,7 @@ def _legs_joined(
     wanted: Callable[[Index, Index], bool],
 ) -> list[Operand]:
     """Makes one array of each `X_ai X_bi` or `X_ai S_ij X_bj` whose rows a and b are wanted."""
-    holders = holders_of(operands)
+    holders = _holders(operands)
 
     def chain_from(start: int, row: Index) -> tuple[list[int], Index] | None:
         chain, index = [start], _other(operands[start], row)
@@ -120,7 +134,9 @@ def _needed(operands: Sequence[Operand], ends: Counter[Index], keep: Collection[
     return [index for index, count in here.items() if index in keep or ends[index] > count]
 
 
-def _simplified(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> list[Operand]:
+def _simplified(
+    builder: Builder, operands: Sequence[Operand], keep: Collection[Index], reuse: bool = True
+) -> list[Operand]:
     ends = Counter(index for operand in operands for index in operand.indices)
     network = [builder.reduce(operand, _needed([operand], ends, keep)) for operand in operands]
 
@@ -133,7 +149,7 @@ def _simplified(builder: Builder, operands: Sequence[Operand], keep: Collection[
                 shrinks = left == right or (
                     (left < right or right < left) and len(needed) < len(left | right)
                 )
-                if shrinks or builder.committed.issuperset((network[p].step, network[q].step)):
+                if shrinks or (reuse and builder.committed.issuperset((network[p].step, network[q].step))):
                     product = builder.multiply(network[p], network[q], needed)
                     largest = max(network[p].step.size, network[q].step.size)
                     if shrinks or (product.step in builder.committed and product.step.size <= largest):
@@ -154,13 +170,25 @@ def _ordered(builder: Builder, operands: Sequence[Operand], keep: Collection[Ind
         sizes = {name[index]: n for step, indices in network for index, n in zip(indices, step.shape)}
         inputs = tuple(frozenset(name[index] for index in operand.indices) for operand in network)
         path = _path(inputs, frozenset(name[i] for i in keep if i in name), tuple(sizes.items()))
+
+    def product_of(left: Operand, right: Operand) -> Operand:
+        return builder.multiply(left, right, _needed([left, right], ends, keep))
+
     for positions in path:
         product, *others = [network.pop(position) for position in sorted(positions, reverse=True)]
         for other in others:
-            pair = [product, other]
-            product = builder.multiply(product, other, _needed(pair, ends, keep))
+            pair, product = (product, other), product_of(product, other)
             ends.subtract(index for operand in pair for index in operand.indices)
             ends.update(product.indices)
+        # opt_einsum does not know that a product which occurs twice is free the second time.
+        steps = (
+            {operand.step for operand in pair} if others and len(network) <= _MOST_FOR_EXACT_SEARCH else ()
+        )
+        for left, right in combinations([operand for operand in network if operand.step in steps], 2):
+            if {left.step, right.step} == steps and (twin := product_of(left, right)).step is product.step:
+                network.remove(left)
+                network.remove(right)
+                return _ordered(builder, [*network, product, twin], keep)
         network.append(product)
     return builder.reduce(network[0], keep)
 

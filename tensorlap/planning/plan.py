@@ -13,7 +13,7 @@ from tensorlap.planning.steps import Step, in_order, peak_entries
 
 # Entries. A slice stays in the last-level cache, and a chunk of a batch in the one before it.
 _SLICE = 2**19
-_CHUNK = 2**17
+_CHUNK = 2**19
 _FEWEST_IN_CHUNK = 4
 
 

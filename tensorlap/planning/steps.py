@@ -31,12 +31,13 @@ Labels = tuple[int, ...]
 INDEXED = ("contract", "combine", "map")
 
 # Rough times in nanoseconds. Only their ratios matter.
-_CALL = 1500.0
-_BLAS_FLOP = 0.02
-_LOOP_FLOP = 0.25
-_READ = 0.25
-_WRITE = 0.6
-_GATHER = 1.2
+_CALL = 800.0
+_BLAS_FLOP = 0.014
+_LOOP_FLOP = 0.3
+_READ = 0.12
+_WRITE = 0.25
+_COPY = 0.7
+_GATHER = 0.8
 
 
 @dataclass(eq=False)
@@ -130,12 +131,16 @@ class Step:
     @cached_property
     def time(self) -> float:
         """An estimate in nanoseconds for one problem, by which plans are compared."""
-        blas = self.is_matrix_product or (
-            self.operation in ("inverse", "logdet", "root") and not self.batched
-        )
-        work = self.flops * (_BLAS_FLOP if blas else _GATHER if self.operation == "trace" else _LOOP_FLOP)
+        if self.operation == "trace":
+            work = _GATHER * self.flops + (0 if self.batched else 6 * self.detail * _CALL)
+        elif self.is_matrix_product or (self.operation not in INDEXED and not self.batched):
+            work = _BLAS_FLOP * self.flops + _COPY * self.scratch
+        elif self.operation == "load":
+            work = 2 * _GATHER * self.size
+        else:
+            work = _LOOP_FLOP * self.flops if len(self.extents) > self.rank else 0
         read = sum(operand.size for operand in self.operands) if self.operation in INDEXED else 0
-        return (0 if self.batched else _CALL) + work + _READ * read + _WRITE * (self.size + self.scratch)
+        return (0 if self.batched else _CALL) + work + _READ * read + _WRITE * self.size
 
 
 def trace_work(shape: tuple[int, ...], loops: int) -> tuple[int, int]:

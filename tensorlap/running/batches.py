@@ -8,7 +8,8 @@ import numpy as np
 from tensorlap.planning.plan import Plan
 from tensorlap.planning.steps import in_order
 from tensorlap.running.binding import Binding
-from tensorlap.running.executor import Runner, runner
+from tensorlap.running.executor import runner
+from tensorlap.running.script import Runner
 from tensorlap.running.foreign import ForeignKernels
 from tensorlap.running.numpy_kernels import NumpyKernels
 from tensorlap.running.sources import Array

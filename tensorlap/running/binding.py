@@ -21,6 +21,7 @@ from tensorlap.running.sources import Array, DerivativeSource, Factored
 
 #: Python's own numbers take the precision of the arrays beside them.
 _PYTHON_NUMBERS = (int, float, bool, Fraction)
+_PYTHON_FLOAT = ((), np.dtype(float), True, False)
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,13 @@ def refuse_unknown(given: Mapping[str, Any], interface: Interface) -> None:
 def entry_of(given: Mapping[str, Any], head: Input) -> Any:
     """What was passed for an input, or None."""
     value = given.get(head.name)
-    if value is None or head.entry is None or isinstance(value, DerivativeSource):
+    if value is None or head.entry is None:
         return value
-    if type(value) is not dict and not isinstance(value, Mapping):
+    if type(value) is dict:
+        return value.get(head.entry)
+    if isinstance(value, DerivativeSource):
+        return value
+    if not isinstance(value, Mapping):
         what = "derivative order" if head.varies else "rank"
         raise TensorlapError(
             f"`{head.name}` must be a mapping from {what} to array, such as {head.name}={{{head.entry}: ...}}"
@@ -69,17 +74,10 @@ def entry_of(given: Mapping[str, Any], head: Input) -> Any:
 
 
 def collect(heads: Sequence[Input], given: Mapping[str, Any]) -> Collected:
-    arguments: list[Any] = []
+    values: list[Any] = []
+    names: list[Input] = []
     places: list[int | tuple[int, int]] = []
-    kinds: list[Any] = []
     shared_rows: dict[int, int] = {}
-
-    def add(value: Any, head: Input) -> int:
-        array = value if type(value) is np.ndarray else as_array(value, str(head))
-        kinds.append(_kind(array, value))
-        arguments.append(array)
-        return len(arguments) - 1
-
     for head in heads:
         value = entry_of(given, head)
         if value is None:
@@ -87,11 +85,27 @@ def collect(heads: Sequence[Input], given: Mapping[str, Any]) -> Collected:
             raise TensorlapError(f"missing input: {missing}. This formula needs {', '.join(map(str, heads))}")
         if type(value) is Factored:
             if id(value.X) not in shared_rows:
-                shared_rows[id(value.X)] = add(value.X, head)
-            places.append((shared_rows[id(value.X)], add(value.w, head)))
+                shared_rows[id(value.X)] = len(values)
+                values.append(value.X)
+                names.append(head)
+            places.append((shared_rows[id(value.X)], len(values)))
+            value = value.w
         else:
-            places.append(add(value, head))
-    return Collected(arguments, tuple(places), (*kinds, *places))
+            places.append(len(values))
+        values.append(value)
+        names.append(head)
+    kinds = []
+    for position, value in enumerate(values):
+        # This runs on every call, so the usual inputs skip what only others need.
+        if type(value) is np.ndarray and (dtype := value.dtype).kind == "f":
+            kinds.append((value.shape, dtype, False, False))
+        elif type(value) is float:
+            values[position] = np.float64(value)
+            kinds.append(_PYTHON_FLOAT)
+        else:
+            values[position] = as_array(value, str(names[position]))
+            kinds.append(_kind(values[position], value))
+    return Collected(values, tuple(places), (*kinds, *places))
 
 
 def _kind(array: Any, value: Any) -> tuple[Any, ...]:
@@ -240,7 +254,7 @@ def _spare_arrays(ranges: tuple[str, ...], value: Any) -> list[tuple[tuple[str, 
 
 
 def _refuse_unreal(array: Array, name: str) -> None:
-    if isinstance(array, np.ndarray):
+    if isinstance(array, np.ndarray | np.generic):
         real = array.dtype.kind in "fiub" or (
             array.dtype == object and all(isinstance(x, Real) for x in array.flat)
         )
@@ -289,8 +303,8 @@ def _precision(collected: Collected) -> np.dtype[Any]:
 
 
 def converted(array: Any, dtype: np.dtype[Any]) -> Any:
-    """A NumPy array at the plan's precision. One with no axes becomes a number, which is faster."""
-    if type(array) is not np.ndarray:
+    """A NumPy array at the plan's precision."""
+    if not isinstance(array, np.ndarray | np.generic):
         return array
     if dtype.kind == "O":
         array = np.asarray(_to_fraction(array.astype(object)), object)

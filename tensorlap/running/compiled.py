@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import prod
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from tensorlap.running import validation
 from tensorlap.running.batches import foreign_runner, numpy_runner
 from tensorlap.running.binding import Binding, Collected, Interface, bind, collect, converted, refuse_unknown
 from tensorlap.running.exact import ExactKernels
-from tensorlap.running.executor import Runner
+from tensorlap.running.script import Runner
 from tensorlap.running.foreign import KERNELS, ForeignKernels, library_of
 from tensorlap.running.numpy_kernels import NotDefinite, NumpyKernels
 from tensorlap.running.sources import Array
@@ -31,12 +30,12 @@ class Compiled:
     """Call it with the inputs by name. It can be pickled, and called from several threads."""
 
     def __init__(self, program: Program, interface: Interface, validate: bool, memory_limit: int) -> None:
-        if not isinstance(memory_limit, Real) or not 1 <= memory_limit < 2**63:
+        if not (isinstance(memory_limit, int | float | np.number) and memory_limit >= 1):
             raise TensorlapError(f"memory_limit is a positive number of bytes, not {memory_limit!r}")
         self._program = program
         self._interface = interface
         self._validate = validate
-        self._memory_limit = int(memory_limit)
+        self._memory_limit = int(min(memory_limit, 2**62))
         self._plans: dict[tuple[Any, ...], _Specialised] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,6 +133,9 @@ class _Specialised:
         self._native = not (foreign or exact)
         item_bytes = _BYTES_PER_FRACTION if exact and not foreign else self._kernels.dtype.itemsize
         self._budget = Budget(prod(binding.batch), item_bytes, memory_limit, all_at_once=foreign)
+        self._unready = [
+            k for k, array in enumerate(arguments) if exact or getattr(array, "dtype", None) != binding.dtype
+        ]
         self.first_choice = self._plan(whiten=self._native)
 
     def _plan(self, whiten: bool) -> Plan:
@@ -156,11 +158,13 @@ class _Specialised:
     def _unwhitened(self) -> Runner:
         return self._runner(self._plan(whiten=False))
 
-    def convert(self, arguments: Sequence[Any]) -> list[Array]:
+    def convert(self, arguments: list[Any]) -> list[Array]:
         if isinstance(self._kernels, ForeignKernels):
             floats = np.dtype(np.float64)
-            return [self._kernels.convert(converted(array, floats)) for array in arguments]
-        return [converted(array, self.binding.dtype) for array in arguments]
+            return [self._kernels.cast(converted(array, floats)) for array in arguments]
+        for position in self._unready:
+            arguments[position] = converted(arguments[position], self.binding.dtype)
+        return arguments
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         try:

@@ -1,4 +1,4 @@
-"""Traces of a symmetric tensor, read from its distinct entries.
+"""Traces and products of symmetric tensors, from their distinct entries.
 
 At d = 20 a sixth derivative has 64 million entries, and 177,100 different ones. Its trace against S
 weights each of those by how often it occurs, times the average product of S over the pairings of its
@@ -6,17 +6,22 @@ indices. Those averages are Gaussian moments, and follow from Isserlis' recursio
 """
 
 from functools import lru_cache
-from math import comb, factorial
+from math import comb, factorial, prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorlap.algebra.multigraphs import pairings
-from tensorlap.running.executor import Kernel
+from tensorlap.planning.steps import Step
+from tensorlap.running.script import Kernel
 from tensorlap.running.sources import Array
 
 Table = NDArray[np.intp]
+
+#: Moving an entry costs this share of a product, and the saving must leave this share of the work.
+_MOVE = 0.35
+_WORTHWHILE = 0.8
 
 
 @lru_cache(maxsize=16)
@@ -61,11 +66,11 @@ def _recursion(size: int, rank: int) -> tuple[Table, Table]:
     return table[0] * size + table[1:], np.array(rests)
 
 
-def tracer(
-    shape: tuple[int, ...], loops: int, tensor_batched: bool, metric_batched: bool, dtype: np.dtype[Any]
-) -> Kernel:
-    """The kernel. A batched tensor has its batch axis first, and a batched metric or result has it last."""
-    size, kept_rank = shape[0], len(shape) - 2 * loops
+def tracer(step: Step, dtype: np.dtype[Any]) -> Kernel:
+    """A batched tensor has its batch axis first, and a batched metric or result has it last."""
+    shape, loops, kept_rank = step.operands[0].shape, step.detail, step.rank
+    size = shape[0]
+    tensor_batched, metric_batched = (operand.batched for operand in step.operands)
     kept, traced = multisets(size, kept_rank), multisets(size, 2 * loops)
     both = [
         np.broadcast_to(t, (len(t), kept.shape[1], traced.shape[1]))
@@ -91,7 +96,78 @@ def tracer(
             moments = np.einsum("p...,p...->...", flat.take(pairs, axis=0), moments.take(rests, axis=0))
         moments *= weights
         if tensor_batched or metric_batched:
-            return np.einsum(equation, entries(tensor), moments, order="C").take(unpack, axis=0)
+            return np.einsum(equation, entries(tensor), moments).take(unpack, axis=0)
         return (entries(tensor) @ moments).take(unpack)
+
+    return run
+
+
+class _Block:
+    """Some labels of a product, of which only one of each set of symmetric entries is visited."""
+
+    def __init__(self, labels: list[int], step: Step) -> None:
+        seats = [dict(zip(held, operand.groups)) for held, operand in zip(step.subscripts, step.operands)]
+        sets: dict[tuple[int | None, ...], list[int]] = {}
+        for label in labels:
+            sets.setdefault(tuple(seat.get(label) for seat in seats), []).append(label)
+        self._sets = list(sets.values())
+        self._tables = [multisets(step.extents[same[0]], len(same)) for same in self._sets]
+        self._counts = [table.shape[1] for table in self._tables]
+        self.count = prod(self._counts)
+
+    def indices(self) -> dict[int, Table]:
+        """The value of each label at each entry that is visited."""
+        return {
+            label: values
+            for same, table, chosen in zip(self._sets, self._tables, self._choices())
+            for label, values in zip(same, table[:, chosen])
+        }
+
+    def occurrences(self) -> Array:
+        each = [_occurrences(table)[chosen] for table, chosen in zip(self._tables, self._choices())]
+        return np.prod(each, axis=0)
+
+    def places(self, indices: Table, step: Step) -> Table:
+        """For any values of the labels, the visited entry that equals that one."""
+        place = np.zeros(indices.shape[1:], np.intp)
+        for same, count in zip(self._sets, self._counts):
+            place = place * count + position_of(np.sort(indices[same], axis=0), step.extents[same[0]])
+        return place
+
+    def _choices(self) -> Table:
+        return np.indices(self._counts).reshape(len(self._counts), self.count)
+
+
+def multiplier(step: Step, dtype: np.dtype[Any]) -> Kernel | None:
+    """A product of two batched arrays over their distinct entries, or None if that would not pay."""
+    held = [set(labels) for labels in step.subscripts]
+    if (
+        len(held) != 2
+        or not all(a.batched for a in step.operands)
+        or min(held[0] & held[1], default=0) < step.rank
+    ):
+        return None
+    left, right, summed = (
+        _Block(sorted(labels), step) for labels in (held[0] - held[1], held[1] - held[0], held[0] & held[1])
+    )
+    moved = (left.count + right.count) * summed.count + step.size
+    if left.count * right.count * summed.count + moved * _MOVE > prod(step.extents.values()) * _WORTHWHILE:
+        return None
+    offsets = []
+    for block, labels, operand in zip((left, right), step.subscripts, step.operands):
+        values = {**{label: column[:, None] for label, column in block.indices().items()}, **summed.indices()}
+        places = np.ravel_multi_index(tuple(values[label] for label in labels), operand.shape)
+        offsets.append(np.broadcast_to(places, (block.count, summed.count)).copy())
+    weights = summed.occurrences().astype(dtype)[:, None]
+    weighted = int(right.count < left.count) if (weights != 1).any() else None
+    entries = np.indices(step.shape)
+    unpack = left.places(entries, step) * right.count + right.places(entries, step)
+
+    def run(*arrays: Array) -> Array:
+        problems = arrays[0].shape[-1]
+        parts = [array.reshape(-1, problems).take(at, axis=0) for array, at in zip(arrays, offsets)]
+        if weighted is not None:
+            parts[weighted] *= weights
+        return np.einsum("asZ,bsZ->abZ", *parts).reshape(-1, problems).take(unpack, axis=0)
 
     return run

@@ -11,7 +11,7 @@ import numpy as np
 from tensorlap.algebra.operations import exact_root
 from tensorlap.algebra.polynomial import Rational
 from tensorlap.planning.steps import Step
-from tensorlap.running.executor import Kernel
+from tensorlap.running.script import Code, Script
 from tensorlap.running.kernels import BREACHES
 from tensorlap.running.numpy_kernels import NumpyKernels
 from tensorlap.running.sources import Array
@@ -26,22 +26,20 @@ class ExactKernels(NumpyKernels):
     def number(self, value: Rational | str) -> Any:
         return math.pi if value == "pi" else Fraction(value)
 
-    def map(self, step: Step) -> Kernel:
+    def map(self, step: Step, script: Script) -> Code:
         function: Callable[[Any], Any]
         if step.detail in BREACHES:
             function = BREACHES[step.detail]
         else:
             function = {"exp": _exp, "log": _log}.get(step.detail) or partial(_power, exponent=step.detail)
-        return np.frompyfunc(function, 1, 1)
+        return script.call(np.frompyfunc(function, 1, 1), step)
 
-    def inverse(self, step: Step) -> Kernel:
-        return self._on_stack(
-            step, np.vectorize(lambda m: eliminate(m)[1], [object], signature="(i,i)->(i,i)")
-        )
+    def inverted(self, matrices: Array) -> Array:
+        return np.vectorize(lambda m: eliminate(m)[1], [object], signature="(i,i)->(i,i)")(matrices)
 
-    def logdet(self, step: Step) -> Kernel:
+    def log_determinants(self, matrices: Array) -> Array:
         each = np.vectorize(lambda m: _log(math.prod(eliminate(m)[0])), [object], signature="(i,i)->()")
-        return self._on_stack(step, lambda matrices: each(matrices)[()])
+        return each(matrices)[()]
 
 
 def eliminate(matrix: Array) -> tuple[list[Number], Array]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.steps import Step
-from tensorlap.running.executor import Kernel, Runner
-from tensorlap.running.kernels import Kernels, View
+from tensorlap.running.kernels import Kernels
+from tensorlap.running.script import Code, Runner, Script
 from tensorlap.running.sources import Array
 
 
@@ -42,23 +42,19 @@ class ForeignKernels(Kernels):
 
     dtype: Any
 
-    def convert(self, array: Array) -> Array:
-        raise NotImplementedError
-
     def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
         raise NotImplementedError
 
     def finished(self, run: Runner, has_loops: bool) -> Runner:
         return run
 
-    def cast(self, array: Array) -> Array:
-        return self.convert(array)
+    def fill(self, step: Step, script: Script) -> Code:
+        return script.call(
+            lambda: self.xp.broadcast_to(self.cast(self.number(step.detail)), step.shape), step
+        )
 
-    def fill(self, step: Step) -> Kernel:
-        return lambda: self.xp.broadcast_to(self.convert(self.number(step.detail)), step.shape)
-
-    def identity(self, step: Step) -> Kernel:
-        return lambda: self.convert(np.eye(step.shape[0]))
+    def identity(self, step: Step, script: Script) -> Code:
+        return script.call(lambda: self.cast(np.eye(step.shape[0])), step)
 
 
 class JaxKernels(ForeignKernels):
@@ -70,11 +66,8 @@ class JaxKernels(ForeignKernels):
         )
         self.dtype = self.xp.promote_types(self.dtype, "float32")
 
-    def convert(self, array: Array) -> Array:
+    def cast(self, array: Array) -> Array:
         return self.xp.asarray(array, self.dtype)
-
-    def permuted(self, order: Sequence[int]) -> View:
-        return lambda array: array.transpose(order)
 
     def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
         return self.jax.vmap(function, axes)
@@ -90,6 +83,8 @@ class JaxKernels(ForeignKernels):
 
 
 class TorchKernels(ForeignKernels):
+    permute = "permute"
+
     def __init__(self, arrays: Sequence[Array]) -> None:
         torch = sys.modules["torch"]
         super().__init__(torch)
@@ -102,13 +97,10 @@ class TorchKernels(ForeignKernels):
             )
         self.device = devices.pop()
 
-    def convert(self, array: Array) -> Array:
+    def cast(self, array: Array) -> Array:
         if library_of(array):
             return array.to(self.dtype)
         return self.xp.tensor(np.array(array), dtype=self.dtype, device=self.device)
-
-    def permuted(self, order: Sequence[int]) -> View:
-        return lambda array: array.permute(tuple(order))
 
     def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
         return self.xp.vmap(function, axes)
