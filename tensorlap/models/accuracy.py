@@ -21,10 +21,14 @@ _SPOILING = 0.05
 _SAFETY = 2
 
 
-def shrinking(sizes: Sequence[Floats] | Floats, negligible: float) -> NDArray[np.bool_]:
-    """From the sizes of the corrections. Alternate ones can vanish, so the last is held against two."""
-    earlier = np.max(sizes[-3:-1], axis=0) if len(sizes) > 1 else 1
-    return sizes[-1] <= np.maximum(_SHRINKAGE * earlier, negligible)
+def settled(sizes: Floats, miss: Floats, negligible: float) -> NDArray[np.bool_]:
+    """From the sizes of the corrections, and of what their sum is known to miss.
+
+    Alternate corrections can vanish, so the last is held against the two before it.
+    """
+    earlier = sizes[-3:-1].max(axis=0) if len(sizes) > 1 else 1
+    shrinking = sizes[-1] <= np.maximum(_SHRINKAGE * earlier, negligible)
+    return shrinking & (miss <= np.maximum(_SHRINKAGE * sizes[0], negligible))
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Diagnosis:
     #: Shape (K, B): the corrections, and the part of each that no line accounts for.
     corrections: Floats
     interactions: Floats
-    #: Shape (K + 1, B): the series' error on the lines, with 0 to K corrections.
+    #: Shape (K + 1, B): the series' error on the lines with 0 to K corrections, or other modes' mass.
     misses: Floats
     #: Shape (B,).
     rounding: Floats
@@ -48,17 +52,13 @@ class Diagnosis:
         beyond = sizes[-1] + sizes[-2:][0] * rate**2
         return _SAFETY * (self.misses[summed] + beyond) + sizes[summed:].sum(axis=0) + self.rounding
 
-    def settled(self, negligible: float = _SPOILING) -> NDArray[np.bool_]:
+    def settled(self) -> NDArray[np.bool_]:
         """Whether each block is free of gross trouble."""
-        return _settled(np.abs(self.corrections), self.misses[-1] - self.rounding, negligible)
-
-
-def _settled(sizes: Floats, miss: Floats, negligible: float) -> NDArray[np.bool_]:
-    return shrinking(sizes, negligible) & (miss <= np.maximum(_SHRINKAGE * sizes[0], negligible))
+        return settled(np.abs(self.corrections), self.misses[-1] - self.rounding, _SPOILING)
 
 
 def is_settling(diagnoses: Sequence[Diagnosis]) -> bool:
     """Sizes are summed over the blocks, so that corrections of opposite signs hide nothing."""
     sizes = np.sum([np.abs(each.corrections).sum(axis=1) for each in diagnoses], axis=0)
     miss = np.sum([(each.misses[-1] - each.rounding).sum() for each in diagnoses])
-    return bool(_settled(sizes, miss, _NEGLIGIBLE)) and all(each.settled().all() for each in diagnoses)
+    return bool(settled(sizes, miss, _NEGLIGIBLE)) and all(each.settled().all() for each in diagnoses)

@@ -40,6 +40,10 @@ def finite_array(value: Any, name: str) -> Floats:
     return array
 
 
+def shown(point: Floats) -> str:
+    return np.array2string(point, threshold=8, precision=6)
+
+
 def parameter_vector(value: Any, name: str) -> Floats:
     """A point in parameter space: a vector, or a number where there is one parameter."""
     point = finite_array(value, name)

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensorlap.errors import TensorlapError
-from tensorlap.models.arguments import parameter_vector
+from tensorlap.models.arguments import parameter_vector, shown
 from tensorlap.running.sources import Array, DerivativeSource, Floats
 
 #: Nested differentiation doubles the program with each order.
@@ -234,7 +234,7 @@ class Derivatives(DerivativeSource):
         if not np.isfinite(derivative).all():
             raise TensorlapError(
                 f"the derivative of order {order} of `{self._function.name}` is not finite at "
-                f"{np.array2string(self._point, threshold=8, precision=6)}. The function must be smooth "
+                f"{shown(self._point)}. The function must be smooth "
                 "there, in both branches of any `jnp.where`"
             )
         return self._factor * derivative
@@ -245,11 +245,8 @@ def affordable(d: int, order: int, loops: int) -> bool:
     rank = order - 2 * loops
     free = max(rank - 1, 0)
     directions = comb(d + loops - 1, loops) * comb(d + free - 1, free)
-    return (
-        order <= HIGHEST_ORDER
-        and directions <= _MOST_DIRECTIONS
-        and directions * d <= _MOST_ENTRIES >= d**rank
-    )
+    entries = max(directions * d, d**rank)
+    return order <= HIGHEST_ORDER and directions <= _MOST_DIRECTIONS and entries <= _MOST_ENTRIES
 
 
 def _multisets(d: int, size: int) -> NDArray[np.intp]:

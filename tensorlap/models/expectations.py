@@ -9,9 +9,9 @@ from tensorlap.errors import TensorlapError
 from tensorlap.models.autodiff import Derivatives, JaxFunction
 from tensorlap.models.density import Indices, Model
 from tensorlap.models.formulas import Series, compiled, log_leading, newton_step
-from tensorlap.models.peak import Peak, axes_of, on_lines, whitening
+from tensorlap.models.peak import Peak, axes_of, is_definite, on_lines, whitening
 from tensorlap.models.slices import Slices
-from tensorlap.running.sources import Floats
+from tensorlap.running.sources import Array, Floats
 
 #: On a line, the series may miss the mean of g by this share of g's mean absolute deviation.
 _TOLERATED_MISS = 0.05
@@ -76,7 +76,7 @@ class Marginal:
         basis[self.columns] = self.peak.basis[0]
         return Derivatives(function, self._embedded(point)[0], basis)
 
-    def _refuse_undefined(self, slices: Slices, defined: Floats, what: str) -> None:
+    def _refuse_undefined(self, slices: Slices, defined: Array, what: str) -> None:
         if (mass := (slices.weights * ~defined).sum(axis=0).max()) > _TOLERATED_MASS:
             raise TensorlapError(f"`g` is not {what} on about {mass:.1%} of the posterior")
 
@@ -164,8 +164,9 @@ class Marginal:
 
 
 def _definite(hstar: dict[int, Floats]) -> dict[int, Floats]:
-    if np.linalg.eigvalsh(hstar[2]).min() <= 0:
+    if not is_definite(hstar[2]).all():
         raise TensorlapError(
-            "`g` times the posterior has no mode near the posterior's, so Theorem 6 does not apply. Use `expect`"
+            "`g` times the posterior has no mode near the posterior's, so Theorem 6 does not apply. "
+            "Use `expect`"
         )
     return hstar

@@ -11,20 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorlap.errors import TensorlapError
-from tensorlap.models.accuracy import Diagnosis, is_settling, shrinking
-from tensorlap.models.arguments import parameter_vector
+from tensorlap.models.accuracy import Diagnosis, is_settling
+from tensorlap.models.arguments import parameter_vector, shown
 from tensorlap.models.autodiff import HIGHEST_ORDER, JaxFunction
 from tensorlap.models.density import FunctionModel, Model
 from tensorlap.models.expectations import Estimate, Marginal
 from tensorlap.models.formulas import Series
 from tensorlap.models.mode import find_mode
-from tensorlap.models.peak import Peak
+from tensorlap.models.peak import Peak, is_definite
 from tensorlap.running.sources import Floats
 
 _DEFAULT_CORRECTIONS = 2
 _MOST_CORRECTIONS = HIGHEST_ORDER // 2 - 1
-#: In standard deviations. A moment's smaller corrections need not shrink.
-_NEGLIGIBLE_SHIFT = 0.02
+_OWN_FRAMES = ("tensorlap", "numpy", "functools")
 
 # Searches and probes overflow by design, and each result is checked.
 _quietly = np.errstate(all="ignore")
@@ -37,17 +36,13 @@ class SettlingWarning(UserWarning):
 def _warn(message: str) -> None:
     """Points at the user's line, past this package and the decorators that it uses."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
-        "tensorlap",
-        "numpy",
-        "functools",
-    ):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_FRAMES:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, SettlingWarning, stacklevel=level)
 
 
 class Fit:
-    """An integral, and the posterior that it normalises. Made by `laplace`; moments are computed on demand."""
+    """An integral, and the posterior that it normalises. Moments are computed on demand."""
 
     def __init__(self, model: Model, start: Floats, corrections: int | None) -> None:
         self._model = model
@@ -58,25 +53,27 @@ class Fit:
             Peak(blocks, find_mode(blocks, start.ravel()[blocks.columns], model.names))
             for blocks in model.groups
         ]
-        added = (
-            sum(peak.corrections(Series.LOG_INTEGRAL, self._judged).sum(axis=1) for peak in self._peaks)
-            if self._count
-            else []
-        )
+        computed = self._corrections() if self._count else []
         #: On the log scale: the plain Laplace value, then each correction.
-        self.terms = (sum(float(peak.plain.sum()) for peak in self._peaks), *map(float, added[: self._count]))
+        self.terms = (sum(float(peak.plain.sum()) for peak in self._peaks), *computed[: self._count])
         #: How many corrections `log_integral` includes.
         self.corrections = 0 if self._automatic and not self.settling else self._count
         self.log_integral = sum(self.terms[: self.corrections + 1])
         if self._count and not self.settling:
-            self._warn_of_integral(added)
+            listed = ", ".join(f"{term:+.3g}" for term in computed)
+            self._warn_unsettled(f"({listed})", f"`log_integral` may be off by {self.error:.2g}")
 
-    def _warn_of_integral(self, corrections: Floats) -> None:
-        outcome = "It is the plain Laplace value" if self._automatic else "It includes them as asked"
-        _warn(
-            f"the corrections ({', '.join(f'{term:+.3g}' for term in corrections)}) are not settling: the "
-            f"posterior is far from normal. `log_integral` may be off by {self.error:.2g}. {outcome}"
-        )
+    def _corrections(self) -> list[float]:
+        by_block = [peak.corrections(Series.LOG_INTEGRAL, self._judged) for peak in self._peaks]
+        return np.hstack(by_block).sum(axis=1).tolist()
+
+    def _warn_unsettled(self, which: str, risk: str = "the answer may be far off") -> None:
+        heaviest = max(self._peaks[0].rivals, key=lambda rival: rival.log_mass, default=None)
+        cause = "the posterior is far from normal"
+        if heaviest and not self._peaks[0].is_alone:
+            cause = f"there is another mode, at {shown(heaviest.mode[0])}"
+        outcome = "left out" if self._automatic else "included as asked"
+        _warn(f"the corrections {which} are not settling: {cause}. They are {outcome}, and {risk}")
 
     @cached_property
     def _judged(self) -> int:
@@ -111,7 +108,7 @@ class Fit:
 
     @cached_property
     def mean(self) -> Floats:
-        shifts = self._moment(Series.MEAN, "mean", "the mode")
+        shifts = self._moment(Series.MEAN)
         return self._vector(
             [p.mode + np.vecdot(p.basis, shift[:, None]) for p, shift in zip(self._peaks, shifts)]
         )
@@ -119,11 +116,9 @@ class Fit:
     @cached_property
     def covariance(self) -> Floats:
         matrix = np.zeros((len(self._model.names),) * 2)
-        for peak, change in zip(
-            self._peaks, self._moment(Series.COVARIANCE, "covariance", "the inverse Hessian")
-        ):
+        for peak, change in zip(self._peaks, self._moment(Series.COVARIANCE)):
             whitened = np.eye(change.shape[-1]) + change
-            if not _is_definite(whitened).all():
+            if not is_definite(whitened).all():
                 raise TensorlapError(
                     "the corrected covariance is not positive definite. Ask for fewer corrections"
                 )
@@ -131,28 +126,17 @@ class Fit:
             matrix[columns[:, :, None], columns[:, None, :]] = (blocks + blocks.mT) / 2
         return matrix
 
-    def _moment(self, series: Series, name: str, plain: str) -> list[Floats]:
+    @_quietly
+    def _moment(self, series: Series) -> list[Floats]:
         """The summed corrections of each group. By default a block whose own are not settling gets none."""
-        sums, doubtful = [], 0
-        for group, peak in enumerate(self._peaks):
-            terms = peak.corrections(series, self._count)
-            total = terms.sum(axis=0)
-            if self._count:
-                sizes = np.linalg.norm(terms.reshape(*terms.shape[:3], -1), 2, axis=(2, 3))
-                trusted = shrinking(sizes, _NEGLIGIBLE_SHIFT) & self._diagnoses[group].settled()
-                if series is Series.COVARIANCE:
-                    trusted &= _is_definite(np.eye(total.shape[-1]) + total)
-                doubtful += peak.blocks.columns[~trusted].size
-                if self._automatic:
-                    total[~trusted] = 0
-            sums.append(total)
+        sums = [peak.corrections(series, self._count).sum(axis=0) for peak in self._peaks]
+        doubtful = 0
+        for peak, diagnosis, total in zip(self._peaks, self._diagnoses if self._count else [], sums):
+            unsettled = ~(peak.moment_settled(series, self._count) & diagnosis.settled())
+            doubtful += peak.blocks.columns[unsettled].size
+            total[unsettled & self._automatic] = 0
         if doubtful:
-            outcome = (
-                f"There it is {plain}, which may be far off too"
-                if self._automatic
-                else "It includes them as asked"
-            )
-            _warn(f"the corrections to the {name} of {doubtful} parameter(s) are not settling. {outcome}")
+            self._warn_unsettled(f"to the {series.name.lower()} of {doubtful} parameter(s)")
         return sums
 
     def expect(self, g: Callable[[Any], Any]) -> Any:
@@ -160,10 +144,10 @@ class Fit:
         return self._average(g, lambda marginal: marginal.expect(self._count))
 
     def fully_exponential(self, g: Callable[[Any], Any], *, estimate: ArrayLike | None = None) -> Any:
-        """The posterior mean of a positive JAX function, by Theorem 6: one Newton step, and the factor 1 + c.
+        """The posterior mean of a positive JAX function, by Theorem 6: one Newton step, and 1 + c.
 
-        With `corrections=0` the factor is left out. Given an `estimate` within O(1/n) of the mode, such
-        as the maximum likelihood one, it expands about the asymptotic mode one Newton step from there.
+        With `corrections=0` the factor 1 + c is left out. Given an `estimate` within O(1/n) of the mode,
+        such as the maximum likelihood one, it expands about the asymptotic mode one Newton step from there.
         """
         point = None if estimate is None else _point(estimate, "estimate", len(self._model.names))
         return self._average(g, lambda marginal: marginal.fully_exponential(point))
@@ -181,7 +165,7 @@ class Fit:
         if not self._count:
             return estimate.plain
         settled = all(
-            each.settled()[np.isin(peak.blocks.columns[:, 0], marginal.columns)].all()
+            peak.is_alone and each.settled()[np.isin(peak.blocks.columns[:, 0], marginal.columns)].all()
             for peak, each in zip(self._peaks, self._diagnoses)
         )
         if settled and not estimate.reliable and self._automatic:
@@ -190,10 +174,7 @@ class Fit:
                 "posterior standard deviations. For a positive `g`, try both `expect` and `fully_exponential`"
             )
         if not (settled and estimate.reliable):
-            outcome = (
-                "They are left out, and it may be far off" if self._automatic else "It includes them as asked"
-            )
-            _warn(f"the corrections to the mean of `g` are not settling. {outcome}")
+            self._warn_unsettled("to the mean of `g`")
         return estimate.plain if self._automatic and not settled else estimate.corrected
 
     def __repr__(self) -> str:
@@ -207,15 +188,20 @@ class Fit:
         )
 
 
-def _is_definite(matrices: Floats) -> Floats:
-    return np.linalg.eigvalsh(matrices)[:, 0] > 0
-
-
 def _point(value: ArrayLike, name: str, size: int) -> Floats:
     point = parameter_vector(value, name)
     if point.ndim and len(point) != size:
         raise TensorlapError(f"`{name}` has {len(point)} entries, but the model has {size} parameters")
     return np.full(size, point)
+
+
+def _count(corrections: Any) -> int:
+    is_whole = isinstance(corrections, Integral) and not isinstance(corrections, bool)
+    if not is_whole or corrections not in range(_MOST_CORRECTIONS + 1):
+        raise TensorlapError(
+            f"`corrections` is a whole number from 0 to {_MOST_CORRECTIONS}, not {corrections!r}"
+        )
+    return int(corrections)
 
 
 @_quietly
@@ -231,25 +217,12 @@ def laplace(
     `corrections=k` sums exactly k corrections. By default two are computed, and left out of the answer,
     with a `SettlingWarning`, if they are not settling.
     """
-    if corrections is not None:
-        if (
-            isinstance(corrections, bool)
-            or not isinstance(corrections, Integral)
-            or not 0 <= corrections <= _MOST_CORRECTIONS
-        ):
-            raise TensorlapError(
-                f"`corrections` is a whole number from 0 to {_MOST_CORRECTIONS}, not {corrections!r}"
-            )
-        corrections = int(corrections)
+    count = None if corrections is None else _count(corrections)
     if isinstance(log_density, Model):
-        return Fit(
-            log_density, _point(0 if start is None else start, "start", len(log_density.names)), corrections
-        )
+        size = len(log_density.names)
+        return Fit(log_density, _point(0 if start is None else start, "start", size), count)
     if start is None:
         raise TensorlapError("a log density needs a `start`, which also gives the number of parameters")
     point = parameter_vector(start, "start")
-    return Fit(
-        FunctionModel(JaxFunction.of(log_density, point, "log_density").scalar(), point.size),
-        point,
-        corrections,
-    )
+    function = JaxFunction.of(log_density, point, "log_density").scalar()
+    return Fit(FunctionModel(function, point.size), point, count)

@@ -6,12 +6,13 @@ gradient is not enough: under separation it vanishes too, but the curvature keep
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from tensorlap.errors import TensorlapError
+from tensorlap.models.arguments import shown
 from tensorlap.models.density import Blocks
 from tensorlap.running.sources import Array, Floats
 
@@ -27,6 +28,10 @@ _STEADY = 0.05
 #: Each failed trial shortens the step more than the last, so that any overshoot is undone.
 _STEP_LENGTHS = 0.5 ** np.concatenate([np.arange(24), np.arange(24, 1000, 8)])
 _FAR = 1e3
+_OVERFLOWING = 1e100
+#: How many standard deviations away the search for other modes starts.
+_SCATTER = np.array([4, 10, 25, 60])
+_MOST_SCOUTING_STEPS = 30
 
 
 class _Newton(NamedTuple):
@@ -41,8 +46,9 @@ class _Newton(NamedTuple):
     least: Floats
     softest: Floats
 
-    def curvature(self, direction: Floats) -> Floats:
-        return np.einsum("zi,zij,zj->z", direction, self.hessian, direction)
+
+def _squared_length(direction: Floats, hessian: Floats) -> Floats:
+    return np.einsum("zi,zij,zj->z", direction, hessian, direction)
 
 
 def _newton(blocks: Blocks, point: Floats) -> _Newton:
@@ -72,16 +78,54 @@ def find_mode(blocks: Blocks, start: Floats, names: Sequence[str]) -> Floats:
         arrived = here.distance < np.maximum(_ARRIVED, np.minimum(resolution, _NEAR))
         before, previous = point, here
         point, energy = _descend(blocks, point, energy, here)
-        here = _newton(blocks, point)
-        was, now = previous.curvature(previous.step), here.curvature(previous.step)
+        try:
+            here = _newton(blocks, point)
+        except TensorlapError as error:
+            raise TensorlapError(f"no mode was found, and the density may be unbounded: {error}") from None
+        was, now = (_squared_length(previous.step, each.hessian) for each in (previous, here))
         unsteady = (np.abs(now - was) > _STEADY * np.abs(was)) | (here.least < _FLAT)
         stuck = ~arrived & (point == before).all(axis=1)
         for block in np.flatnonzero((arrived & unsteady) | stuck)[:1]:
-            _refuse(blocks, point, previous, int(block), names, arrived=arrived[block])
+            raise _no_mode(blocks, point, previous, int(block), names, arrived=arrived[block])
         searching &= ~arrived
         if not searching.any():
             return point + here.step
-    _refuse(blocks, point, here, int(np.argmax(searching)), names, arrived=False)
+    raise _no_mode(blocks, point, here, int(np.argmax(searching)), names, arrived=False)
+
+
+def other_modes(blocks: Blocks, mode: Floats, basis: Floats) -> list[tuple[Floats, Floats]]:
+    """Further modes of a single block, each with its Hessian, that a short search from afar finds.
+
+    The starts are scattered, and also mirrored as the symmetries of mixtures and factor models mirror them.
+    """
+    directions = np.random.default_rng(0).standard_normal((len(_SCATTER), mode.shape[1]))
+    moves = (directions * _SCATTER[:, None] / np.linalg.norm(directions, axis=1)[:, None]) @ basis[0].T
+    known = [(mode, _newton(blocks, mode).hessian)]
+    for start in [-mode, mode[:, ::-1], *(mode + moves[:, None]), *(mode - moves[:, None])]:
+        with suppress(TensorlapError):  # Far out, the density need not be smooth.
+            known += _new_mode(blocks, start, known)
+    return known[1:]
+
+
+def _new_mode(
+    blocks: Blocks, point: Floats, known: list[tuple[Floats, Floats]]
+) -> list[tuple[Floats, Floats]]:
+    energy = blocks.energy(point)
+    for _ in range(_MOST_SCOUTING_STEPS if np.isfinite(energy[0]) else 0):
+        if any(_squared_length(point - mode, hessian)[0] < 1 for mode, hessian in known):
+            break
+        here, before = _newton(blocks, point), point
+        point, energy = _descend(blocks, point, energy, here)
+        if here.distance[0] < _ARRIVED:
+            # On a plateau the gradient vanishes too, but the next step is as long as the last.
+            is_mode = (
+                here.least[0] > _FLAT
+                and _newton(blocks, point).distance[0] <= here.distance[0] * _NEAR + 1e-20
+            )
+            return [(point, here.hessian)] if is_mode else []
+        if (point == before).all():
+            break
+    return []
 
 
 def _descend(blocks: Blocks, point: Floats, energy: Floats, here: _Newton) -> tuple[Floats, Floats]:
@@ -144,42 +188,50 @@ def _approach(blocks: Blocks, start: Floats) -> Floats:
     return reached[-1]
 
 
-def _refuse(
+def _no_mode(
     blocks: Blocks, point: Floats, here: _Newton, block: int, names: Sequence[str], arrived: bool
-) -> NoReturn:
+) -> TensorlapError:
     def involved(direction: Array) -> str:
         sizes = np.abs(direction[block] * here.scale[block])
         chosen = [names[column] for column in blocks.columns[block][~(sizes < sizes.max() / 20)]]
         return f"parameter{'s' * (len(chosen) > 1)} {', '.join(chosen[:6])}{', ...' * (len(chosen) > 6)}"
 
-    where = np.array2string(point[block], threshold=8, precision=6)
-    if arrived and here.least[block] < -_FLAT * _FAR and here.distance[block] < _ARRIVED:
-        raise TensorlapError(
+    where = shown(point[block])
+    if arrived and here.least[block] < -_FLAT * _FAR:
+        return TensorlapError(
             f"the search stopped at {where}, which is a saddle or a minimum and not a mode: the log density "
             f"curves upward along {involved(here.softest)}. Check its sign, or try another start"
         )
-    moves = np.array([0, 1, _FAR, -_FAR])[:, None, None] * here.step
-    energy, next_, ahead, behind = blocks.energy(point + moves)[:, block]
-    if not arrived and not np.isfinite(next_) and np.abs(point[block] * here.step[block]).max() < 1e100:
-        raise TensorlapError(
+    energies = blocks.energy(point + np.array([0, 1, _FAR, -_FAR])[:, None, None] * here.step)
+    energy, stepped, ahead, behind = energies[:, block]
+    if (
+        not arrived
+        and not np.isfinite(stepped)
+        and np.abs(point[block] * here.step[block]).max() < _OVERFLOWING
+    ):
+        return TensorlapError(
             f"there is no interior mode: at {where} the log density is still rising towards the boundary "
             f"of its support, along {involved(here.step)}. Transform the parameters to the whole real line"
         )
-    if not ahead > energy + blocks.rounding(np.full(len(point), energy))[block] and not (
-        arrived and behind < energy + 1
-    ):
-        raise TensorlapError(
-            f"there is no mode: the log density keeps rising along {involved(here.step)}, so the posterior is "
-            "improper. In a regression the cause is separation, which a proper prior cures. Otherwise check "
-            "the sign, and look for a saddle"
+    falls_ahead = ahead > energy + blocks.rounding(energies[0])[block]
+    level_behind = arrived and behind < energy + 1
+    if not falls_ahead and not level_behind:
+        return TensorlapError(
+            f"there is no mode: the log density keeps rising along {involved(here.step)}, so the posterior "
+            "is improper. In a regression the cause is separation, which a proper prior cures. Otherwise "
+            "check the sign, and look for a saddle"
         )
     if arrived:
         direction = here.softest if here.least[block] < _FLAT * _FAR else here.step
-        raise TensorlapError(
-            f"the log density has a flat direction at {where}, along {involved(direction)}: its Hessian is "
-            "singular. Look for a parameter that is redundant, or that the data say nothing about"
-        )
-    raise TensorlapError(
+        return flat_direction(f" at {where}, along {involved(direction)}")
+    return TensorlapError(
         f"no mode was found: the search stalled at {where}, along {involved(here.step)}. The log density may "
         "not be smooth there, or may have lost its digits to rounding"
+    )
+
+
+def flat_direction(place: str = "") -> TensorlapError:
+    return TensorlapError(
+        f"the log density has a flat direction{place}: its Hessian is singular. Look for a parameter that is "
+        "redundant, or that the data say nothing about"
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -195,8 +196,8 @@ def _precision(given: Any, d: int) -> Any:
         matrix = sparse.diags_array(np.broadcast_to(finite_array(matrix, "prior_precision"), d))
     if matrix.shape != (d, d):
         raise TensorlapError(
-            f"`prior_precision` has shape {matrix.shape}, but for the {d} columns of `X` it must be a number, "
-            f"a vector of length {d}, or a {d} by {d} matrix"
+            f"`prior_precision` has shape {matrix.shape}, but for the {d} columns of `X` it must be a "
+            f"number, a vector of length {d}, or a {d} by {d} matrix"
         )
     return _sparse_matrix(matrix, "prior_precision")
 
@@ -204,7 +205,7 @@ def _precision(given: Any, d: int) -> Any:
 def _refuse_misaligned(what: str, **labels: Any) -> None:
     """pandas users expect matching by label. Matching by position would then be silently wrong."""
     labelled = [(name, index) for name, index in labels.items() if hasattr(index, "equals")]
-    for (first, left), (second, right) in zip(labelled, labelled[1:]):
+    for (first, left), (second, right) in pairwise(labelled):
         if len(left) == len(right) and not left.equals(right):
             raise TensorlapError(
                 f"`{first}` and `{second}` label their {what} differently. Align them, or pass `.to_numpy()`"

@@ -45,9 +45,8 @@ class Slices:
         #: The grid, in standard deviations.
         self.nodes = _STRETCH * np.sinh(kept / _STRETCH)
         widths = spacing * np.cosh(kept / _STRETCH) / np.sqrt(2 * np.pi)
-        log_masses = np.log(widths)[:, None, None] - np.concatenate(
-            [left[::-1], 0 * left[:1].clip(0, 0), right]
-        )
+        rises = np.concatenate([left[::-1], np.zeros_like(left[:1]), right])
+        log_masses = np.log(widths)[:, None, None] - rises
         #: Shape (m, B): the log of each line's integral, less its plain Laplace approximation.
         self.gap: Floats = logsumexp(log_masses, axis=0)
         #: Shape (nodes, m, B): each line's posterior, summing to 1.
