@@ -2,9 +2,10 @@
 
 >>> import tensorlap as tl
 >>> [str(term.coefficient) for term in tl.load("laplace").expand("a1")]
-['-1/8', '1/8', '1/12']
+['-1/8', '1/12', '1/8']
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,14 @@ if TYPE_CHECKING:
     from tensorlap.models.autodiff import derivatives
     from tensorlap.models.fit import Fit, SettlingWarning, laplace
     from tensorlap.models.regression import glm
-    from tensorlap.printing.expansion import Expansion, Term
+    from tensorlap.printing.expansion import Expansion
+    from tensorlap.printing.terms import Term
     from tensorlap.running.compiled import Compiled
     from tensorlap.running.sources import Factored
+
+# In a checkout, grammar/ and formulas/ stand beside this package. Once installed they are inside it.
+if not os.path.isdir(os.path.join(__path__[0], "grammar")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,7 +52,8 @@ _HOMES = {
     "models.autodiff": ("derivatives",),
     "models.fit": ("Fit", "SettlingWarning", "laplace"),
     "models.regression": ("glm",),
-    "printing.expansion": ("Expansion", "Term"),
+    "printing.expansion": ("Expansion",),
+    "printing.terms": ("Term",),
     "running.compiled": ("Compiled",),
     "running.sources": ("Factored",),
 }

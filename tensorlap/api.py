@@ -12,8 +12,9 @@ from tensorlap.meaning.files import load_module, parse_module
 from tensorlap.meaning.queries import read_lone_claim, read_query
 from tensorlap.meaning.statements import Module
 from tensorlap.meaning.symbols import Declared
-from tensorlap.printing.expansion import Expansion, Setting
+from tensorlap.printing.expansion import Expansion
 from tensorlap.printing.styles import TEXT
+from tensorlap.printing.terms import Context
 
 if TYPE_CHECKING:
     from tensorlap.running.compiled import Compiled
@@ -54,7 +55,7 @@ class Formulas:
             expanded = expander.expand(query.polynomial, query.limit)
             resolved(query.conditions, expander)  # Refuses a division by zero that has cancelled.
             return Expansion(
-                expanded, query.limit, Setting(query.axes, query.scope.rows, query.scope.assumptions)
+                expanded, query.limit, Context(query.axes, query.scope.rows, query.scope.assumptions)
             )
 
     def compile(

@@ -10,7 +10,7 @@ from tensorlap.meaning.queries import Query
 from tensorlap.meaning.scope import Scope
 from tensorlap.meaning.symbols import Declared
 from tensorlap.planning.program import Output, Program
-from tensorlap.running.binding import Interface
+from tensorlap.running.arguments import Interface
 
 
 def program_of(queries: Sequence[Query]) -> Program:

@@ -1,7 +1,7 @@
 """The stated limits. Each is far above real use, and docs/notation.md lists them."""
 
 FILE_CHARACTERS = 20_000_000
-NESTING = 60
+NESTING = 100
 EXPONENT = 1000
 DIGITS = 4000
 SLOTS = 100

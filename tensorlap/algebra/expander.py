@@ -83,6 +83,9 @@ class Expander:
 
     def expand(self, polynomial: Polynomial, limit: Order = inf) -> Polynomial:
         """The polynomial in canonical form, with no moment or expectation left."""
+        for head in operations.innermost_first([polynomial], self._expanded) if limit == inf else ():
+            if not self._is_atom(head):
+                self._cached(head, limit, self._head)
         expanded = self._paired(self._polynomial(polynomial, limit), limit)
         # Brackets can reappear as powers meet: sqrt(x + y) sqrt(x + y) is a sum again.
         while not self._as_written and any(isinstance(head, Group) for head in expanded.heads):

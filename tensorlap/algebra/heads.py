@@ -23,7 +23,10 @@ class _Interned(type):
     def __call__(cls, *arguments: Any) -> Any:
         head = super().__call__(*arguments)
         with INTERNING:
-            return _HEADS.setdefault(head.key, head)
+            head = _HEADS.setdefault(head.key, head)
+        # Found now, from those of its parts, so that a deep nest is never walked by recursion.
+        _ = head.leaves, head.level
+        return head
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 Building is cheap and exact: nothing is multiplied out or truncated until an expander is asked to.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -15,12 +15,14 @@ from tensorlap.algebra.polynomial import (
     ONE,
     ZERO,
     Compound,
+    Group,
     Monomial,
     Polynomial,
     Rational,
     abstract,
     grouped,
     is_symmetric,
+    magnitude,
     monomial,
     of_head,
     rational,
@@ -115,6 +117,27 @@ class Coefficient(Compound):
     assumptions: Assumptions
 
 
+def innermost_first(polynomials: Iterable[Polynomial], known: Container[object] = ()) -> list[Compound]:
+    """The brackets, inverses and functions at every depth, each after those inside it.
+
+    Visiting them in this order keeps recursion shallow, however deep the nest.
+    """
+
+    def inside(polynomial: Polynomial) -> list[tuple[Compound, bool]]:
+        heads = [head for head in polynomial.heads if isinstance(head, Group | Inverse | Function)]
+        return [(head, False) for head in sorted(heads, key=lambda head: head.key) if head not in known]
+
+    ordered: dict[Compound, None] = {}
+    stack = [entry for polynomial in polynomials for entry in inside(polynomial)]
+    while stack:
+        head, ready = stack.pop()
+        if ready:
+            ordered[head] = None
+        elif head not in ordered:
+            stack += [(head, True), *inside(head.argument)]
+    return list(ordered)
+
+
 def is_random(value: Polynomial | Diagram | Head) -> bool:
     return any(isinstance(leaf, Normal | Noise) for leaf in value.leaves)
 
@@ -145,9 +168,9 @@ def power(base: Polynomial, exponent: Rational) -> Polynomial:
     rest = Polynomial([(Monomial(0, signed), 1 if coefficient > 0 else -1)])
     if coefficient < 0 or [e for _, e in signed] not in ([], [1]):
         rest = grouped(rest)
-    size = exact_root(abs(coefficient), exponent.denominator)
+    size = exact_root(magnitude(coefficient), exponent.denominator)
     number = _raised(ONE.scaled(size), exponent.numerator) if size else None
-    number = number or _raised(grouped(ONE.scaled(abs(coefficient))), exponent)
+    number = number or _raised(grouped(ONE.scaled(magnitude(coefficient))), exponent)
     return number * _raised(Polynomial([(positive, 1)]) * rest, exponent)
 
 
@@ -212,7 +235,7 @@ def inverse(matrix: Polynomial, row: str, column: str, range_: str) -> Polynomia
     reciprocal = power(scalar, -1)
     head, labels = matrix.as_factor() or (None, ())
     if labels in ((row, column), (column, row)) and isinstance(head, Delta | Inverse):
-        undone = head.argument.renamed(onto(labels)) if isinstance(head, Inverse) else matrix  # type: ignore[arg-type]
+        undone = head.argument.renamed(onto(labels)) if isinstance(head, Inverse) else matrix
         return reciprocal * undone
     if head is None:
         matrix = grouped(matrix)

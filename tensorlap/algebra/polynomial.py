@@ -78,6 +78,10 @@ class Polynomial:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(frozenset(self.terms))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -167,8 +171,14 @@ def too_many_terms() -> AlgebraError:
     )
 
 
+def magnitude(value: Rational) -> Rational:
+    return -value if value < 0 else value
+
+
 def refuse_huge(value: Rational, exponent: Rational = 1) -> None:
-    if (max(value.numerator.bit_length(), value.denominator.bit_length()) - 1) * abs(exponent) > _MOST_BITS:
+    if (max(value.numerator.bit_length(), value.denominator.bit_length()) - 1) * magnitude(
+        exponent
+    ) > _MOST_BITS:
         raise AlgebraError(f"a number grows past the limit of about {limits.DIGITS:,} digits")
 
 

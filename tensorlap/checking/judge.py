@@ -19,7 +19,8 @@ from tensorlap.algebra.operations import is_random
 from tensorlap.algebra.polynomial import Monomial, Polynomial, Rational
 from tensorlap.checking.report import Difference, Report, Status, Verdict
 from tensorlap.meaning.queries import Claim, Query
-from tensorlap.printing.expansion import Expansion, Setting
+from tensorlap.printing.expansion import Expansion
+from tensorlap.printing.terms import Context
 
 _NOTICEABLE = 1e-6
 _MOST_TO_EVALUATE = 1200
@@ -77,8 +78,8 @@ def _vanishes(difference: Polynomial) -> bool:
         return False
 
 
-def _setting(side: Query) -> Setting:
-    return Setting(side.axes, side.scope.rows, side.scope.assumptions)
+def _context(side: Query) -> Context:
+    return Context(side.axes, side.scope.rows, side.scope.assumptions)
 
 
 def _itemised(
@@ -89,7 +90,7 @@ def _itemised(
     except AlgebraError:
         on_left = None
     items = []
-    for term in Expansion(difference, limit, _setting(left)):
+    for term in Expansion(difference, limit, _context(left)):
         has = None if on_left is None else Fraction(on_left.get(term.monomial, 0))
         bare = replace(term, coefficient=Fraction(1))
         items.append(Difference(bare, term.coefficient, has, None if has is None else has - term.coefficient))
@@ -106,7 +107,7 @@ def _weigh(
     # In a series each order must vanish by itself.
     orders: dict[Order, list[tuple[Monomial, Rational]]] = {}
     for term in difference:
-        orders.setdefault(0 if side.limit == inf else _setting(side).order(term[0]), []).append(term)
+        orders.setdefault(0 if side.limit == inf else _context(side).order(term[0]), []).append(term)
     parts = [Polynomial(orders[order]) for order in sorted(orders)]
     program = Program(tuple(Output(part, side.axes) for part in parts), tuple(conditions))
     can_evaluate = not is_random(difference) and len(difference) <= _MOST_TO_EVALUATE

@@ -13,7 +13,7 @@ from tensorlap import limits
 from tensorlap.algebra.heads import PARAMETERS, Input
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.program import LARGE_PARAMETER, Program
-from tensorlap.running.binding import Interface
+from tensorlap.running.arguments import Interface
 from tensorlap.running.compiled import Compiled
 
 _LARGEST_DIMENSION = 5

@@ -8,7 +8,7 @@ from html import escape
 from typing import Any, Literal
 
 from tensorlap.errors import Span
-from tensorlap.printing.expansion import Term
+from tensorlap.printing.terms import Term
 
 Status = Literal["holds", "fails", "undecided"]
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 
 from tensorlap import limits
 from tensorlap.algebra import calculus, operations
 from tensorlap.algebra.arrangements import arranged
-from tensorlap.algebra.conditions import Conditions, mapped
+from tensorlap.algebra.conditions import Condition, Conditions, mapped
 from tensorlap.algebra.expander import Order
 from tensorlap.algebra.heads import PARAMETERS, AlgebraError, Input, delta, onto
 from tensorlap.algebra.operations import COLUMN, FIRST, ROW, SECOND, Normal
@@ -58,14 +58,14 @@ class Reader:
         """A whole expression, which may have `O(...)` among its summands, and the order that it drops."""
         orders: list[Order] = []
         with self.scope.placing_errors(node.span):
-            return self._expression(node, orders), min(orders, default=inf)
+            return self._expression(node, orders), min([inf, *orders])
 
     def order(self, node: Node) -> Rational:
         """k, for an expression that is n^-k."""
         terms = list(self.value(node).polynomial)
         if len(terms) != 1 or terms[0][0].parts or terms[0][1] != 1:
             raise TensorlapError("an order is a power of `n` alone, such as `1/n` or `n^(-3/2)`", node.span)
-        if abs(terms[0][0].power) > limits.SERIES_ORDER:
+        if not -limits.SERIES_ORDER <= terms[0][0].power <= limits.SERIES_ORDER:
             raise TensorlapError(f"this order is past the limit of n^-{limits.SERIES_ORDER}", node.span)
         return -terms[0][0].power
 
@@ -166,10 +166,18 @@ class Reader:
 
     _count = _number
 
-    def _indexed(self, polynomial: Polynomial, indices: Sequence[str], span: Span) -> Value:
+    def _indexed(
+        self,
+        polynomial: Polynomial,
+        indices: Sequence[str],
+        span: Span,
+        conditions: Conditions = frozenset(),
+        varies: bool = False,
+    ) -> Value:
         ranges = {index: self.scope.range_of(index) for index in indices}
         rows = {i: range_ for i, range_ in ranges.items() if range_ != PARAMETERS or i in self.bound}
-        return Value(polynomial, span, tuple([index for index in indices if index not in rows]), rows)
+        free = tuple([index for index in indices if index not in rows])
+        return Value(polynomial, span, free, rows, conditions, varies)
 
     def _reference(self, node: Node) -> Value:
         if node.upper and (node.lower or len(node.upper) != 2):
@@ -186,14 +194,10 @@ class Reader:
             return self._indexed(of_head(delta(ranges[0]), indices), indices, node.span)
         symbol = self.scope.lookup(node)
         _refuse_misfit(symbol, node, ranges)
-        slotted = symbol.value(len(indices))
-        value = self._indexed(slotted, indices, node.span)
-        value = replace(value, conditions=symbol.conditions, varies=symbol.varies)
+        slotted, conditions = _slotted(symbol, len(indices), bool(node.upper))
         if node.upper:
-            value = value.requiring("invertible", slotted.renamed({ROW: FIRST, COLUMN: SECOND}), ranges[0])
-            slotted = operations.inverse(slotted, ROW, COLUMN, ranges[0])
             self._place(slotted, node.span)
-        return value.giving(slotted.renamed(onto(indices)))
+        return self._indexed(slotted.renamed(onto(indices)), indices, node.span, conditions, symbol.varies)
 
     # ---- Functions and operators
 
@@ -242,11 +246,13 @@ class Reader:
         subject = matrix.polynomial.renamed(dict(zip(pair, (FIRST, SECOND))))
         others = {index: over for index, over in matrix.ranges.items() if index not in pair}
         if node.text == "logdet":
-            value = self._indexed(operations.logdet(subject, FIRST, SECOND, range_), list(others), node.span)
+            result, indices = operations.logdet(subject, FIRST, SECOND, range_), list(others)
         else:
-            inverted = operations.inverse(matrix.polynomial, pair[0], pair[1], range_)
-            value = self._indexed(inverted, [*pair, *others], node.span)
-        value = replace(value, conditions=matrix.conditions, varies=matrix.varies)
+            result, indices = (
+                operations.inverse(matrix.polynomial, pair[0], pair[1], range_),
+                [*pair, *others],
+            )
+        value = self._indexed(result, indices, node.span, matrix.conditions, matrix.varies)
         return value.requiring("determinant" if node.text == "logdet" else "invertible", subject, range_)
 
     def _derivative(self, node: Node) -> Value:
@@ -298,6 +304,17 @@ class Reader:
         return replace(operand, polynomial=polynomial, span=node.span, conditions=conditions)
 
 
+@lru_cache(maxsize=1024)
+def _slotted(symbol: Symbol, rank: int, inverted: bool) -> tuple[Polynomial, Conditions]:
+    """What a name, or its inverse, is worth with so many indices. A long formula asks again and again."""
+    value = symbol.value(rank)
+    if not inverted:
+        return value, symbol.conditions
+    range_ = symbol.ranges_for(rank)[0]
+    invertible = Condition("invertible", value.renamed({ROW: FIRST, COLUMN: SECOND}), range_)
+    return operations.inverse(value, ROW, COLUMN, range_), symbol.conditions | {invertible}
+
+
 def _refuse_misfit(symbol: Symbol, node: Node, ranges: tuple[str, ...]) -> None:
     slots = symbol.ranges_for(len(ranges))
     if len(slots) != len(ranges):
@@ -313,7 +330,7 @@ def _refuse_misfit(symbol: Symbol, node: Node, ranges: tuple[str, ...]) -> None:
         if found != wanted:
             hint = "" if wanted == PARAMETERS else f" Declare it with `index {index} in {wanted}`."
             raise TensorlapError(
-                f"`{index}` runs over `{found}`, but that slot of `{symbol.name}` runs over `{wanted}`.{hint}",
+                f"`{index}` runs over `{found}`, but `{symbol.name}` runs over `{wanted}` there.{hint}",
                 node.span,
             )
     after = node.span.source.text[node.span.end : node.span.end + 6]

@@ -70,7 +70,7 @@ class _Loader:
         if name not in bundled_names():
             hint = did_you_mean(name, bundled_names())
             raise TensorlapError(
-                f'no bundled file is called `{name}`.{hint} For a file of your own, write `use "{name}{SUFFIX}"`',
+                f'no bundled file is called `{name}`.{hint} For your own, write `use "{name}{SUFFIX}"`',
                 node.span,
             )
         return _bundled(name)

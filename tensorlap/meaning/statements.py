@@ -126,8 +126,9 @@ class _Statements:
             elif name.lower and not value.ranges:
                 hint = " `_` starts the indices, and cannot be part of a name."
             raise TensorlapError(
-                f"{listed(odd)} {'is' if len(odd) == 1 else 'are'} free on one side only: `{name.span.text}` has "
-                f"{describe(name.lower)}, but `{value.span.excerpt}` has {describe(list(value.ranges))}.{hint}",
+                f"{listed(odd)} {'is' if len(odd) == 1 else 'are'} free on one side only: "
+                f"`{name.span.text}` has {describe(name.lower)}, but `{value.span.excerpt}` has "
+                f"{describe(list(value.ranges))}.{hint}",
                 value.span,
             )
         return value.polynomial.renamed(dict(zip(name.lower, slot_labels(len(name.lower)))))
@@ -163,7 +164,8 @@ class _Statements:
                 raise TensorlapError("the arguments of `Normal` cannot hold a normal vector", argument.span)
         if list(spread.ranges.values()) != [*ranges, *ranges]:
             raise TensorlapError(
-                f"a covariance needs two free indices over `{ranges[0]}`, but this has {describe(list(spread.ranges))}",
+                f"a covariance needs two free indices over `{ranges[0]}`, "
+                f"but this has {describe(list(spread.ranges))}",
                 spread.span,
             )
         covariance = spread.polynomial.renamed(dict(zip(spread.ranges, (ROW, COLUMN))))

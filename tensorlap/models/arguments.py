@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensorlap.errors import TensorlapError
-from tensorlap.running.binding import as_array
+from tensorlap.running.arguments import as_array
 from tensorlap.running.sources import Array, Floats
 
 

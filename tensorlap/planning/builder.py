@@ -22,6 +22,10 @@ class Operand(NamedTuple):
     step: Step
     indices: tuple[Index, ...]
 
+    def seat(self, index: Index) -> list[int]:
+        """The groups of the axes that hold an index. Indices with equal seats are interchangeable."""
+        return sorted(group for group, held in zip(self.step.groups, self.indices) if held == index)
+
 
 class _Role(NamedTuple):
     """What an index does in a product of two arrays. Roles sort into the order of the step's labels."""
@@ -74,6 +78,9 @@ class Builder:
     def map(self, step: Step, function: Rational | str) -> Step:
         return self.step("map", [step], step.shape, step.groups, [tuple(range(step.rank))], function)
 
+    def power(self, base: Operand, exponent: Rational) -> Operand:
+        return base if exponent == 1 else Operand(self.map(base.step, exponent), base.indices)
+
     def combine(self, terms: Sequence[tuple[Rational, Operand]], extents: dict[Index, int]) -> Step:
         """A sum with coefficients, whose axes are the indices of `extents`. A term may lack some."""
         label = {index: k for k, index in enumerate(extents)}
@@ -98,8 +105,7 @@ class Builder:
         if kept == indices:
             return operand
         label = {index: k for k, index in enumerate(dict.fromkeys((*kept, *indices)))}
-        seats = [[g for g, other in zip(step.groups, indices) if other == index] for index in kept]
-        groups = groups_of(seats)
+        groups = groups_of([operand.seat(index) for index in kept])
         shape = [step.shape[indices.index(index)] for index in kept]
         subscripts = [_sorted_in_groups(step, [label[index] for index in indices])]
         return Operand(self.step("contract", [step], shape, groups, subscripts), kept)
@@ -115,16 +121,19 @@ class Builder:
         step, places = self._products[key]
         return Operand(step, tuple([indices[place] for place in places]))
 
+    def _precedence(self, operand: Operand, keep: Collection[Index]) -> tuple[bool, int, int, int]:
+        """Which operand's axes come first in a product: rows lead, and the batch axis is last."""
+        step = operand.step
+        longest = max((n for index, n in zip(operand.indices, step.shape) if index in keep), default=0)
+        return step.batched, -longest, -step.size, self._age[step]
+
     def _product(self, left: Operand, right: Operand, keep: Collection[Index]) -> Operand:
         left = self.reduce(left, {*keep, *right.indices})
         right = self.reduce(right, {*keep, *left.indices})
         if left.step is right.step:
             roles = min(_roles(left, right, keep), _roles(right, left, keep), key=lambda r: list(r.values()))
         else:
-            # The batch axis is last, and so a batched operand goes on the right.
-            left, right = sorted(
-                (left, right), key=lambda a: (a.step.batched, -a.step.size, self._age[a.step])
-            )
+            left, right = sorted((left, right), key=lambda operand: self._precedence(operand, keep))
             roles = _roles(left, right, keep)
         order = list(roles.values())
         kept = tuple(index for index, role in roles.items() if not role.summed)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from tensorlap import limits
-from tensorlap.algebra.operations import FIRST, SECOND
+from tensorlap.algebra.operations import FIRST, SECOND, innermost_first
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.builder import Operand
-from tensorlap.planning.lowering import Argument, FactoredArgument, Layout, Lowering, Setting
+from tensorlap.planning.layouts import Argument, FactoredArgument, Layout, Setting
+from tensorlap.planning.lowering import Lowering
 from tensorlap.planning.program import Program
 from tensorlap.planning.slicing import sliced
 from tensorlap.planning.steps import Step, in_order, peak_entries
@@ -15,6 +16,8 @@ from tensorlap.planning.steps import Step, in_order, peak_entries
 _SLICE = 2**19
 _CHUNK = 2**19
 _FEWEST_IN_CHUNK = 4
+#: With more brackets and functions than this, planning from the outside in could recurse too deeply.
+_SHALLOW = 20
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,11 @@ def _time(plan: Plan) -> float:
 def _lower(program: Program, setting: Setting, with_conditions: bool) -> list[Step]:
     definite = [c.subject.as_factor() for c in program.conditions if c.requirement == "definite"]
     lowering = Lowering(setting, [factor[0] for factor in definite if factor])
-    lowering.prepare(output.polynomial for output in program.outputs)
+    polynomials = [output.polynomial for output in program.outputs]
+    nest = innermost_first(polynomials)
+    for head in nest if len(nest) > _SHALLOW else ():
+        lowering.prepare([head.argument])
+    lowering.prepare(polynomials)
     # Each output is a step of its own, so that no two results are one array.
     results = [replace(lowering.polynomial(*output)) for output in program.outputs]
     for requirement, subject, over in program.conditions if with_conditions else ():

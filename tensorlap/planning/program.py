@@ -1,14 +1,13 @@
 """A formula as planning sees it: expanded results, and the conditions on their inputs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from tensorlap.algebra.conditions import Condition
 from tensorlap.algebra.heads import Constant, Input
-from tensorlap.algebra.operations import Function
-from tensorlap.algebra.polynomial import Compound, Polynomial
+from tensorlap.algebra.operations import Function, innermost_first
+from tensorlap.algebra.polynomial import Polynomial
 
 #: The large parameter, where a plan needs its value.
 LARGE_PARAMETER = Input((), (), "n", None, False)
@@ -27,7 +26,8 @@ class Program:
 
     @cached_property
     def _polynomials(self) -> list[Polynomial]:
-        return nested([*(o.polynomial for o in self.outputs), *(c.subject for c in self.conditions)])
+        outer = [*(o.polynomial for o in self.outputs), *(c.subject for c in self.conditions)]
+        return outer + [head.argument for head in innermost_first(outer)]
 
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
@@ -50,14 +50,3 @@ class Program:
             elif isinstance(head, Function) and head.over:
                 ranges.add(head.over)
         return frozenset(ranges)
-
-
-def nested(polynomials: Iterable[Polynomial]) -> list[Polynomial]:
-    """The polynomials, and all those inside their heads."""
-    found = list(polynomials)
-    seen: set[Compound] = set()
-    for polynomial in found:
-        fresh = {head for head in polynomial.heads if isinstance(head, Compound)} - seen
-        seen |= fresh
-        found += [head.argument for head in fresh]
-    return found

@@ -46,7 +46,7 @@ class Loop:
 def sliced(results: list[Step], slice_size: int, whole_size: int) -> list[Step]:
     """The same results, with intermediates of more than `slice_size` entries made a slice at a time.
 
-    One that a loop cannot slice is made once if it has at most `whole_size` entries, and else in an inner loop.
+    One that a loop cannot slice is made once if it fits in `whole_size` entries, and else in an inner loop.
     """
     steps = in_order(results)
     needed_whole = {*results, *(a for step in steps if step.operation not in INDEXED for a in step.operands)}

@@ -75,8 +75,9 @@ class Step:
             return False
         left, right = map(set, self.subscripts)
         if all(label >= self.rank for label in left & right):
-            return True
-        return left - right != set() != right - left and self.flops >= 1000 * self._stack_height()
+            # Reordering a large array costs more than one inner product of it saves.
+            return self.rank > 0 or self.flops < 10_000 or not any(map(self._is_copied, self.subscripts))
+        return left != right and self.flops >= 400 * self._stack_height()
 
     def _stack_height(self) -> int:
         return prod(self.shape[k] for k in range(self.rank) if all(k in s for s in self.subscripts))
@@ -132,7 +133,8 @@ class Step:
     def time(self) -> float:
         """An estimate in nanoseconds for one problem, by which plans are compared."""
         if self.operation == "trace":
-            work = _GATHER * self.flops + (0 if self.batched else 6 * self.detail * _CALL)
+            entries, weights = trace_work(self.operands[0].shape, self.detail)
+            work = _GATHER * (1.5 * entries + 2 * weights) + (0 if self.batched else 4 * self.detail * _CALL)
         elif self.is_matrix_product or (self.operation not in INDEXED and not self.batched):
             work = _BLAS_FLOP * self.flops + _COPY * self.scratch
         elif self.operation == "load":

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tensorlap import limits
 from tensorlap.algebra.polynomial import Rational, is_natural
@@ -13,9 +12,7 @@ from tensorlap.printing.graphs import label_of
 from tensorlap.printing.sketch import Sketcher
 from tensorlap.printing.styles import TEXT
 from tensorlap.printing.svg import Figure, beside, mathematics, number, page, raised, wrapped
-
-if TYPE_CHECKING:
-    from tensorlap.printing.expansion import Term
+from tensorlap.printing.terms import Term
 
 #: A higher power of a diagram is drawn once, with its exponent.
 _MOST_COPIES = 3
@@ -24,7 +21,7 @@ _BETWEEN_TERMS = 16
 _BETWEEN_KEYS = 28
 
 
-def draw(terms: Sequence["Term"], remainder: Sequence[str], path: str | os.PathLike[str] | None) -> str:
+def draw(terms: Sequence[Term], remainder: Sequence[str], path: str | os.PathLike[str] | None) -> str:
     """The SVG text, also written to `path` if there is one. `remainder` is what follows the terms."""
     if len(terms) > limits.DRAWN_TERMS:
         raise TensorlapError(
@@ -48,7 +45,7 @@ def _power(base: str, exponent: Rational) -> Figure:
     return mathematics(base if exponent == 1 else TEXT.power(base, exponent))
 
 
-def _term(term: "Term", is_first: bool, sketcher: Sketcher) -> Figure:
+def _term(term: Term, is_first: bool, sketcher: Sketcher) -> Figure:
     scalars = [_power("n", term.power)] if term.power else []
     diagrams = []
     for diagram, exponent in sorted(term.monomial.parts, key=lambda p: (sorted(p[0].labels), p[0].key)):

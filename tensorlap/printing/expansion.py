@@ -1,88 +1,34 @@
 """An expansion as users hold it: a sequence of terms that prints, typesets and draws."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from math import inf
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from tensorlap.algebra.expander import Order
-from tensorlap.algebra.heads import Input
 from tensorlap.algebra.polynomial import Monomial, Polynomial, Rational, refuse_huge
-from tensorlap.printing.notation import Writer, term_order
+from tensorlap.printing.notation import term_order
 from tensorlap.printing.styles import LATEX, TEXT, Text
+from tensorlap.printing.terms import Context, Term
 
-if TYPE_CHECKING:
-    import networkx
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What printing needs to know about the file and the expression."""
-
-    axes: Mapping[str, str]
-    rows: Mapping[str, str]
-    assumptions: Mapping[tuple[str, int], Order]
-
-    def writer(self, style: Text) -> Writer:
-        return Writer(style, self.rows, self.axes)
-
-    def order(self, term: Monomial) -> Order:
-        """k, for a term that is O(n^-k) under the file's assumptions."""
-        return -term.power + sum(
-            exponent * self.assumptions.get((head.name, head.rank), 0)
-            for diagram, exponent in term.parts
-            if self.assumptions
-            for head, _ in diagram.factors
-            if isinstance(head, Input)
-        )
-
-
-@dataclass(frozen=True)
-class Term:
-    """`coefficient` times n to the `power` times a product of tensors."""
-
-    coefficient: Fraction
-    monomial: Monomial
-    _setting: Setting = field(compare=False)
-
-    @property
-    def power(self) -> Fraction:
-        return Fraction(self.monomial.power)
-
-    def __str__(self) -> str:
-        return self._setting.writer(TEXT).terms([(self.monomial, self.coefficient)])[0]
-
-    __repr__ = __str__
-
-    def latex(self) -> str:
-        return self._setting.writer(LATEX).terms([(self.monomial, self.coefficient)])[0]
-
-    def _repr_latex_(self) -> str:
-        return f"$\\displaystyle {self.latex()}$"
-
-    def graph(self) -> "networkx.MultiGraph":
-        """The term's diagram. docs/cli.md describes its nodes and edges."""
-        from tensorlap.printing.graphs import graph_of
-
-        return graph_of(self.monomial, self.coefficient)
+_MOST_TYPESET = 200
 
 
 class Expansion(Sequence[Term]):
     """Merged terms, largest first. `str` and `latex` both parse back to the same expansion."""
 
-    def __init__(self, polynomial: Polynomial, limit: Order, setting: Setting) -> None:
+    def __init__(self, polynomial: Polynomial, limit: Order, context: Context) -> None:
         for _, coefficient in polynomial:
             refuse_huge(coefficient)
         self._polynomial = polynomial
         self._limit = limit
-        self._setting = setting
+        self._context = context
 
     @cached_property
     def _terms(self) -> list[tuple[Monomial, Rational]]:
-        return sorted(self._polynomial, key=lambda term: (self._setting.order(term[0]), term_order(term[0])))
+        return sorted(self._polynomial, key=lambda term: (self._context.order(term[0]), term_order(term[0])))
 
     def __len__(self) -> int:
         return len(self._polynomial)
@@ -93,9 +39,9 @@ class Expansion(Sequence[Term]):
     def __getitem__(self, position: slice) -> "Expansion": ...
     def __getitem__(self, position: Any) -> "Term | Expansion":
         if isinstance(position, slice):
-            return Expansion(Polynomial(self._terms[position]), inf, self._setting)
+            return Expansion(Polynomial(self._terms[position]), inf, self._context)
         monomial, coefficient = self._terms[position]
-        return Term(Fraction(coefficient), monomial, self._setting)
+        return Term(Fraction(coefficient), monomial, self._context)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expansion) and (self._polynomial, self._limit) == (
@@ -107,12 +53,12 @@ class Expansion(Sequence[Term]):
         return hash(self._polynomial)
 
     def _written(self, style: Text) -> str:
-        return style.lines(self._setting.writer(style).terms(self._terms) + self._remainder(style)) or "0"
+        return style.lines(self._context.writer(style).terms(self._terms) + self._remainder(style)) or "0"
 
     def _remainder(self, style: Text) -> list[str]:
         if isinstance(self._limit, float):
             return []
-        return ["+ " * bool(self) + style.call("O", self._setting.writer(style).power_of_n(-self._limit))]
+        return ["+ " * bool(self) + style.call("O", self._context.writer(style).power_of_n(-self._limit))]
 
     def __str__(self) -> str:
         return self._written(TEXT)
@@ -134,6 +80,3 @@ class Expansion(Sequence[Term]):
         from tensorlap.printing.drawing import draw
 
         return draw(self, self._remainder(TEXT), path)
-
-
-_MOST_TYPESET = 200

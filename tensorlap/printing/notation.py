@@ -8,7 +8,15 @@ from tensorlap.algebra.diagram import Diagram, Factor, Index
 from tensorlap.algebra.heads import PARAMETERS, Constant, Delta, Head, Input, onto
 from tensorlap.algebra.identities import with_brackets_open
 from tensorlap.algebra.operations import FIRST, SECOND, Function, Inverse, Normal
-from tensorlap.algebra.polynomial import Compound, Group, Monomial, Polynomial, Rational, is_natural
+from tensorlap.algebra.polynomial import (
+    Compound,
+    Group,
+    Monomial,
+    Polynomial,
+    Rational,
+    is_natural,
+    magnitude,
+)
 from tensorlap.printing.styles import Text
 
 _PARAMETER_LETTERS = "ijklmpqrstuvwxyz"
@@ -71,7 +79,7 @@ class Writer:
         free = [index for index, range_ in self._axes.items() if range_ == PARAMETERS]
         names = {index: index for index in self._axes}
         return _signed(
-            [(c, self._term(t, abs(c), names, free, Letters(self._rows, names))) for t, c in terms]
+            [(c, self._term(t, magnitude(c), names, free, Letters(self._rows, names))) for t, c in terms]
         )
 
     def power_of_n(self, power: Rational) -> str:
@@ -81,7 +89,7 @@ class Writer:
         self, inside: Polynomial, names: Mapping[str, str], free: Sequence[str], letters: Letters
     ) -> str:
         terms = sorted(inside, key=lambda term: (-term[0].power, term[1] < 0, term_order(term[0])))
-        return " ".join(_signed([(c, self._term(t, abs(c), names, free, letters)) for t, c in terms]))
+        return " ".join(_signed([(c, self._term(t, magnitude(c), names, free, letters)) for t, c in terms]))
 
     def _term(
         self, term: Monomial, size: Rational, names: Mapping[str, str], free: Sequence[str], letters: Letters
@@ -123,7 +131,6 @@ class Writer:
         names: dict[Index, str] = {label: outer[label] for label in diagram.labels}
         ends = _ends(diagram.factors)
         explicit: list[str] = []
-        words = []
         waiting = sorted(diagram.factors, key=lambda factor: reading_order(factor[0]))
         place: dict[Index, int] = {
             label: k - len(outer) for k, label in enumerate(sorted(outer, key=outer.__getitem__))
@@ -135,9 +142,7 @@ class Writer:
                     explicit += [names[index]] if ends[index] != 2 or range_ != PARAMETERS else []
         ordered = [(head, _ascending(head, indices, place)) for head, indices in waiting]
         ordered.sort(key=lambda factor: (reading_order(factor[0]), [place[index] for index in factor[1]]))
-        for head, indices in ordered:
-            words.append(self._factor(head, [names[index] for index in indices], letters))
-        return explicit, words
+        return explicit, [self._factor(head, [names[i] for i in at], letters) for head, at in ordered]
 
     def _factor(self, head: Head, indices: list[str], letters: Letters) -> str:
         style = self._style

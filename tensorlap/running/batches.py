@@ -9,10 +9,12 @@ from tensorlap.planning.plan import Plan
 from tensorlap.planning.steps import in_order
 from tensorlap.running.binding import Binding
 from tensorlap.running.executor import runner
-from tensorlap.running.script import Runner
 from tensorlap.running.foreign import ForeignKernels
 from tensorlap.running.numpy_kernels import NumpyKernels
+from tensorlap.running.script import Runner
 from tensorlap.running.sources import Array
+
+_LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
 def _index_shape(array: Array, rank: int) -> tuple[int, ...]:
@@ -38,6 +40,9 @@ def _selector(array: Array, rank: int, batch: tuple[int, ...]) -> Callable[[int 
 
 def numpy_runner(plan: Plan, binding: Binding, kernels: NumpyKernels) -> Runner:
     run = runner(plan.results, kernels)
+    # glibc returns freed blocks to the system, and so faults each slice in afresh, until it has once
+    # freed a block as large. This one is never touched, and spares up to half of a sliced plan's time.
+    np.empty(min(2 * plan.peak_bytes, _LARGEST_KEPT_BLOCK), np.uint8)
     if not binding.batch:
         return run
     starts = range(0, plan.problems, plan.chunk or 1)

@@ -9,16 +9,17 @@ import numpy as np
 
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.explanation import Explanation, explain
-from tensorlap.planning.lowering import Setting
+from tensorlap.planning.layouts import Setting
 from tensorlap.planning.plan import Budget, Plan, make_plan
 from tensorlap.planning.program import Program
 from tensorlap.running import validation
+from tensorlap.running.arguments import Collected, Interface, collect, converted, unknown_name
 from tensorlap.running.batches import foreign_runner, numpy_runner
-from tensorlap.running.binding import Binding, Collected, Interface, bind, collect, converted, refuse_unknown
+from tensorlap.running.binding import Binding, bind
 from tensorlap.running.exact import ExactKernels
-from tensorlap.running.script import Runner
 from tensorlap.running.foreign import KERNELS, ForeignKernels, library_of
 from tensorlap.running.numpy_kernels import NotDefinite, NumpyKernels
+from tensorlap.running.script import Runner
 from tensorlap.running.sources import Array
 
 _MOST_PLANS = 256
@@ -52,17 +53,16 @@ class Compiled:
     def __repr__(self) -> str:
         return f"<compiled formula of {', '.join(map(str, self._program.inputs)) or 'no input'}>"
 
+    @np.errstate(all="ignore")
     def __call__(self, /, *positional: Any, **given: Any) -> Any:
         if positional:
             raise TensorlapError(
                 f"pass the inputs by name. This formula needs {', '.join(self.inputs) or 'none'}"
             )
-        collected = collect(self._program.inputs, given)
-        plan = self._specialised(given, collected)
+        plan, collected = self._specialised(given)
         try:
-            with np.errstate(all="ignore"):
-                arguments = plan.convert(collected.arguments)
-                results = self._checked(plan, arguments, given) if self._validate else plan.run(arguments)
+            arguments = plan.convert(collected.arguments)
+            results = self._checked(plan, arguments, given) if self._validate else plan.run(arguments)
         except OverflowError:
             raise TensorlapError(
                 "a number is too large for floating point. Pass Fractions for an exact result"
@@ -71,7 +71,7 @@ class Compiled:
 
     def explain(self, /, **given: Any) -> Explanation:
         """The steps, flops and peak memory for inputs of these shapes. Nothing is evaluated."""
-        plan = self._specialised(given, collect(self._program.inputs, given))
+        plan, _ = self._specialised(given)
         return explain(plan.first_choice, plan.binding.names)
 
     def _checked(self, plan: "_Specialised", arguments: list[Array], given: Mapping[str, Any]) -> list[Array]:
@@ -85,13 +85,15 @@ class Compiled:
             validation.check_output(output, plan.binding.batch)
         return outputs
 
-    def _specialised(self, given: Mapping[str, Any], collected: Collected) -> "_Specialised":
-        key = (collected.signature, *given)
+    def _specialised(self, given: Mapping[str, Any]) -> tuple["_Specialised", Collected]:
+        if not self._interface.names.issuperset(given):
+            raise unknown_name(given, self._interface)
+        collected = collect(self._program.inputs, given)
+        key = collected.signature
         plan = (
             self._plans.get(key) if self._sizes_follow and self._interface.sizes.isdisjoint(given) else None
         )
         if plan is None:
-            refuse_unknown(given, self._interface)
             binding = bind(self._program, self._interface, given, collected)
             full_key = (*key, tuple(binding.sizes.items()))
             plan = self._plans.get(full_key)
@@ -102,7 +104,7 @@ class Compiled:
                     self._program, binding, collected.arguments, self._validate, self._memory_limit
                 )
                 self._plans[key] = self._plans[full_key] = plan
-        return plan
+        return plan, collected
 
     @cached_property
     def _sizes_follow(self) -> bool:

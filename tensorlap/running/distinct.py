@@ -93,11 +93,13 @@ def tracer(step: Step, dtype: np.dtype[Any]) -> Kernel:
         flat = metric.reshape(size * size, *metric.shape[2:])
         moments = flat.take(first_pairs, axis=0)
         for pairs, rests in levels:
-            moments = np.einsum("p...,p...->...", flat.take(pairs, axis=0), moments.take(rests, axis=0))
+            products = flat.take(pairs, axis=0)
+            products *= moments.take(rests, axis=0)
+            moments = np.add.reduce(products)
         moments *= weights
         if tensor_batched or metric_batched:
             return np.einsum(equation, entries(tensor), moments).take(unpack, axis=0)
-        return (entries(tensor) @ moments).take(unpack)
+        return entries(tensor).dot(moments).take(unpack)
 
     return run
 

@@ -11,9 +11,9 @@ import numpy as np
 from tensorlap.algebra.operations import exact_root
 from tensorlap.algebra.polynomial import Rational
 from tensorlap.planning.steps import Step
-from tensorlap.running.script import Code, Script
 from tensorlap.running.kernels import BREACHES
 from tensorlap.running.numpy_kernels import NumpyKernels
+from tensorlap.running.script import Code, Script
 from tensorlap.running.sources import Array
 
 Number = Rational | float

@@ -23,6 +23,8 @@ def library_of(array: object) -> str | None:
 
 def on_host(array: Array) -> Array | None:
     """The values as a NumPy array, or None while they are being traced and have no values yet."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array
     match library_of(array):
         case "jax":
             if isinstance(array, sys.modules["jax"].core.Tracer):

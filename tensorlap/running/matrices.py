@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from tensorlap.running.exact import eliminate
-from tensorlap.running.numpy_kernels import factor_small
+from tensorlap.running.numpy_kernels import factor_small, lapack
 from tensorlap.running.sources import Array
 
 #: A matrix is singular if its condition number leaves less than about two digits.
@@ -53,15 +53,12 @@ def faults(stack: Array, requirement: str) -> Array:
 def _plainly_definite(stack: Array, worst: float) -> Array:
     """The usual case, settled by a Cholesky factor: symmetric, positive definite and well conditioned."""
     size = stack.shape[-1]
+    matrices = stack.transpose(1, 2, 0)
     if len(stack) > 16 and size <= 8:
-        matrices = np.ascontiguousarray(np.moveaxis(stack, 0, -1))
+        matrices = np.ascontiguousarray(matrices)
         inverse_root = factor_small(matrices)[1]
     else:
-        matrices = np.moveaxis(stack, 0, -1)
-        try:
-            inverse_root = np.moveaxis(np.linalg.inv(np.linalg.cholesky(stack).mT), 0, -1)
-        except np.linalg.LinAlgError:
-            return np.zeros(len(stack), bool)
+        inverse_root = lapack.inv(lapack.cholesky_lo(stack).mT).transpose(1, 2, 0)
     diagonal = np.einsum("iiz->iz", matrices)
     # This trace, times the size, bounds the condition number of the matrix scaled to a unit diagonal.
     bound = size * np.einsum("ikz,ikz,iz->z", inverse_root, inverse_root, diagonal)

@@ -9,7 +9,7 @@ changes no verdict. The scales come from a function's Hessian, or else from the 
 
 from functools import lru_cache
 from itertools import pairwise
-from math import prod
+from math import isfinite, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ def first_nonfinite(array: Array) -> tuple[int, ...] | None:
         bad = np.array([isinstance(x, float) and not np.isfinite(x) for x in array.flat]).reshape(array.shape)
     else:
         flat = array.reshape(-1) if array.flags.c_contiguous else None
-        if np.isfinite(array.sum() if flat is None else flat @ flat):
+        if isfinite(array.sum() if flat is None else flat.dot(flat)):
             return None
         bad = ~np.isfinite(array)
     return first_true(bad)
@@ -66,6 +66,13 @@ def surely_fine(array: Array, groups: tuple[int, ...], hessian: Array | None) ->
     """The quick test, for finiteness as well as symmetry."""
     if array.dtype == object or not array.size:
         return False
+    if array.size <= _SMALL and len(set(groups)) == 1:
+        # Entries that match their twins digit for digit do so in any units, and few are quick to compare.
+        twins = _twins(array.shape[-1], len(groups))
+        flat = array.reshape(-1, len(twins))
+        first = flat.take(twins, axis=1)
+        if (np.abs(flat - first) <= np.abs(first) * _TOLERANCE[array.itemsize]).all():
+            return True
     for axes in symmetric_sets(groups):
         rank = len(axes)
         moved = np.moveaxis(array, axes, range(-rank, 0))
@@ -92,6 +99,13 @@ def surely_fine(array: Array, groups: tuple[int, ...], hessian: Array | None) ->
 def _all_fine(stack: Array, scales: Array) -> bool:
     axes = list(range(1 - stack.ndim, 0))
     return first_nonfinite(stack) is None and _compare(stack, axes, stack.ndim - 1, scales, 0) is None
+
+
+@lru_cache(maxsize=64)
+def _twins(size: int, rank: int) -> Array:
+    """For each entry, the first one that symmetry makes equal to it."""
+    classes = unpacking(size, rank).reshape(-1)
+    return np.unique(classes, return_index=True)[1][classes]
 
 
 @lru_cache(maxsize=64)

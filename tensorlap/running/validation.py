@@ -8,10 +8,11 @@ import numpy as np
 from tensorlap.algebra.conditions import Condition
 from tensorlap.algebra.heads import Input
 from tensorlap.errors import TensorlapError
-from tensorlap.planning.lowering import Argument, FactoredArgument
+from tensorlap.planning.layouts import Argument, FactoredArgument
 from tensorlap.planning.program import LARGE_PARAMETER, Output, Program
 from tensorlap.running import symmetry
-from tensorlap.running.binding import Binding, as_array, entry_of
+from tensorlap.running.arguments import as_array, entry_of
+from tensorlap.running.binding import Binding
 from tensorlap.running.foreign import on_host
 from tensorlap.running.matrices import Fault, faults
 from tensorlap.running.sources import Array, DerivativeSource, Factored
@@ -27,7 +28,7 @@ _MATRIX_FAULTS = {
 }
 _SCALAR_FAULTS = {
     "nonzero": "a divisor made from {names} is zero{where}",
-    "positive": "a value made from {names} is zero or negative{where}, where a log or a root needs it positive",
+    "positive": "a value made from {names} is zero or negative{where}, but a log or root needs it positive",
     "nonnegative": "a value made from {names} is negative{where}, so it has no root",
 }
 
@@ -38,7 +39,11 @@ def _where(element: Sequence[int]) -> str:
 
 def check_inputs(arguments: Sequence[Array], binding: Binding) -> None:
     hosted = [None if isinstance(a, DerivativeSource) else on_host(a) for a in arguments]
-    dense = {h: hosted[at.position] for h, at in binding.layouts.items() if isinstance(at, Argument)}
+    dense = {
+        h: hosted[at.position]
+        for h, at in binding.layouts.items()
+        if isinstance(h, Input) and isinstance(at, Argument)
+    }
     hessians = {
         head.name: array for head, array in dense.items() if head.varies and head.entry == head.rank == 2
     }
@@ -71,8 +76,8 @@ def _check_dense(array: Array, head: Input, hessian: Array | None) -> None:
         split = array.ndim - head.rank
         first, second = (f"{list(entry[split:])} is {array[entry]}" for entry in found)
         raise TensorlapError(
-            f"`{head}` is not symmetric{_where(found.first[:split])}: entry {first}, but {second}. If it came "
-            "from finite differences, symmetrise it by averaging over the orders of its symmetric axes: "
+            f"`{head}` is not symmetric{_where(found.first[:split])}: entry {first}, but {second}. If it "
+            "came from finite differences, symmetrise it by averaging over the orders of its symmetric axes: "
             "sum(T.transpose(p) for p in itertools.permutations(range(T.ndim))) / math.factorial(T.ndim)"
         )
 
@@ -85,8 +90,9 @@ def check_zeros(zeros: Sequence[Input], given: Mapping[str, Any]) -> None:
             continue
         array = on_host(as_array(value.w if isinstance(value, Factored) else value, str(head)))
         if array is not None and (entry := symmetry.first_true(array != 0)) is not None:
+            where = _where(entry[: max(0, array.ndim - head.rank)])
             raise TensorlapError(
-                f"`{head}` is assumed to be 0, but holds {array[entry]}{_where(entry[: max(0, array.ndim - head.rank)])}. "
+                f"`{head}` is assumed to be 0, but holds {array[entry]}{where}. "
                 "Leave it out, or use formulas that do not assume it"
             )
 
