@@ -1,0 +1,69 @@
+"""Runs every example in the README and the manual.
+
+A `python` block runs, and a `text` block right after it is its output. A `console` block holds commands and
+their output, where `...` stands for any lines. A block with a title is saved as that file first, and any
+other `tlap` block must parse and have only checks that hold.
+"""
+
+import doctest
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import tensorlap as tl
+from tensorlap import limits
+from tensorlap.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(
+    r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?', re.DOTALL | re.MULTILINE
+)
+
+
+def assert_prints(found, expected):
+    pattern = "".join(
+        "(?:.*\n)*" if line == "..." else re.escape(line.rstrip()) + " *\n" for line in expected.splitlines()
+    )
+    assert re.fullmatch(pattern, found), f"the page shows\n{expected}\nbut the example prints\n{found}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for language, title, body, output in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if title:
+            Path(title).write_text(body, encoding="utf-8")
+        elif language == "tlap":
+            formulas = tl.parse(body)
+            assert not formulas.claims or formulas.check()
+        elif language == "python":
+            exec(compile(body, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+            if output:
+                assert_prints(printed, output)
+        elif language == "console":
+            for command, expected in re.findall(
+                r"^\$ tensorlap (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE
+            ):
+                main(shlex.split(command))
+                assert_prints("".join(capsys.readouterr()), expected.rstrip("\n"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_package_docstring():
+    assert doctest.testmod(tl) == (0, 2)
+
+
+def test_the_manual_states_every_limit():
+    manual = (ROOT / "docs" / "notation.md").read_text(encoding="utf-8")
+    stated = {name: value for name, value in vars(limits).items() if name.isupper()}
+    assert [name for name, value in stated.items() if f"| {value:,} " not in manual] == []
