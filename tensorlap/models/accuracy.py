@@ -58,7 +58,11 @@ class Diagnosis:
 
 
 def is_settling(diagnoses: Sequence[Diagnosis]) -> bool:
-    """Sizes are summed over the blocks, so that corrections of opposite signs hide nothing."""
-    sizes = np.sum([np.abs(each.corrections).sum(axis=1) for each in diagnoses], axis=0)
+    """The totals must shrink, and so must the summed sizes, which opposite signs cannot cancel."""
+    corrections = np.hstack([each.corrections for each in diagnoses])
     miss = np.sum([(each.misses[-1] - each.rounding).sum() for each in diagnoses])
-    return bool(settled(sizes, miss, _NEGLIGIBLE)) and all(each.settled().all() for each in diagnoses)
+    return bool(
+        settled(np.abs(corrections.sum(axis=1)), np.zeros(()), _NEGLIGIBLE)
+        and settled(np.abs(corrections).sum(axis=1), miss, _NEGLIGIBLE)
+        and all(each.settled().all() for each in diagnoses)
+    )

@@ -7,7 +7,7 @@ whole tensor has d^6 entries.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 from math import comb, factorial, prod
 from numbers import Integral
@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tensorlap.errors import TensorlapError
 from tensorlap.models.arguments import parameter_vector, shown
+from tensorlap.models.jaxprs import Polygammas, import_jax, interpreted, replay, trace_in_float64
 from tensorlap.running.sources import Array, DerivativeSource, Floats
 
 #: Nested differentiation doubles the program with each order.
@@ -27,16 +28,8 @@ _MOST_DIRECTIONS = 2**21
 #: Directions are taken in batches that keep each intermediate near this many numbers.
 _BATCH_ENTRIES = 2**17
 _LARGEST_BATCH = 64
-
-
-def _jax() -> Any:
-    try:
-        import jax
-    except ImportError:
-        raise TensorlapError(
-            "differentiating a function needs JAX: pip install 'tensorlap[jax]'. `tl.glm` works without it"
-        ) from None
-    return jax
+#: XLA's time grows much faster than a program's length. Order 6 of `betaln` has 30,000 operations.
+_LONGEST_COMPILED = 2500
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +43,7 @@ class JaxFunction:
     shape: tuple[int, ...]
     batch_size: int
     _kernels: dict[int, Any] = field(default_factory=dict, init=False)
+    _gradients: dict[int, Any] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of(function: Callable[[Any], Any], example: Floats, name: str) -> "JaxFunction":
@@ -57,26 +51,25 @@ class JaxFunction:
             raise TensorlapError(
                 f"`{name}` must be a function of the parameters, not {type(function).__name__}"
             )
-        jax = _jax()
+        jax = import_jax()
         with jax.enable_x64(True):
             try:
-                traced = jax.make_jaxpr(lambda x: jax.numpy.asarray(function(x.reshape(example.shape))))(
-                    example.ravel()
+                jaxpr, constants = trace_in_float64(
+                    lambda x: function(x.reshape(example.shape)), example.ravel()
                 )
             except Exception as error:
                 raise TensorlapError(
                     f"JAX cannot trace `{name}` at an argument of shape {example.shape}. Write it with "
                     f"jax.numpy, and `jnp.where` in place of `if`. {_first_line(error)}"
                 ) from error
-            constants = [_snapshot(constant) for constant in traced.consts]
-        jaxpr, result = traced.jaxpr, traced.out_avals[0]
+        result = jaxpr.outvars[0].aval
         if result.dtype != np.float64 and result.dtype.kind not in "iub":
             raise TensorlapError(f"`{name}` returns {result.dtype}, but must compute in float64")
         arrays = [*jaxpr.constvars, *(v for equation in jaxpr.eqns for v in equation.outvars)]
         largest = max([example.size, *(getattr(array.aval, "size", 1) for array in arrays)])
 
         def program(constants: list[Array], point: Array) -> Array:
-            return jax.numpy.asarray(jax.core.eval_jaxpr(jaxpr, constants, point)[0], np.float64)
+            return jax.numpy.asarray(replay(jaxpr, constants, [point])[0], np.float64)
 
         batch_size = int(np.clip(_BATCH_ENTRIES // largest, 1, _LARGEST_BATCH))
         return JaxFunction(name, program, constants, result.shape, batch_size)
@@ -91,7 +84,7 @@ class JaxFunction:
         return replace(self, program=lambda *arguments: self.program(*arguments)[index], shape=())
 
     def log(self) -> "JaxFunction":
-        return replace(self, program=lambda *arguments: _jax().numpy.log(self.program(*arguments)))
+        return replace(self, program=lambda *arguments: import_jax().numpy.log(self.program(*arguments)))
 
     def scalar(self) -> "JaxFunction":
         if prod(self.shape) != 1:
@@ -103,57 +96,76 @@ class JaxFunction:
     def values(self, points: Floats) -> Floats:
         """The function at each point along the last axis."""
         flat = points.reshape(-1, points.shape[-1])
-        return self._in_batches(0, len(flat), (), lambda rows: flat[rows]).reshape(points.shape[:-1])
+        with import_jax().enable_x64(True):
+            batches = _batches(len(flat), self.batch_size)
+            results = [np.asarray(self._value_kernel(self.constants, flat[rows])) for rows in batches]
+        return np.concatenate(results)[: len(flat)].reshape(points.shape[:-1])
 
     def gradients(self, point: Floats, vectors: Floats, choices: NDArray[np.intp]) -> Floats:
         """For each row of `choices`, the gradient's derivative along the rows of `vectors` that it names."""
         order = choices.shape[1] + 1
-        return self._in_batches(order, len(choices), (point,), lambda rows: vectors[choices[rows]])
-
-    def _in_batches(
-        self, order: int, count: int, shared: tuple[Floats, ...], batch: Callable[[Array], Floats]
-    ) -> Floats:
-        # The last batch repeats its last row, because each new shape would be compiled anew.
-        size = 1 if order == 1 else self.batch_size
-        rows = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
-        with _jax().enable_x64(True):
+        with import_jax().enable_x64(True):
             if order not in self._kernels:
-                self._kernels[order] = self._compiled(order, (self.constants, *shared, batch(rows[0])))
-            kernel = self._kernels[order]
-            results = [np.asarray(kernel(self.constants, *shared, batch(some))) for some in rows]
-        return np.concatenate(results)[:count]
+                self._kernels[order] = self._kernel(order, point)
+            at_point = self._kernels[order](point)
+            batches = _batches(len(choices), 1 if order == 1 else self.batch_size)
+            return np.concatenate([np.asarray(at_point(vectors[choices[rows]])) for rows in batches])[
+                : len(choices)
+            ]
 
-    def _compiled(self, order: int, arguments: tuple[Any, ...]) -> Any:
-        jax = _jax()
-        if not order:
-            return jax.jit(jax.vmap(self.program, (None, 0)))
+    @cached_property
+    def _value_kernel(self) -> Any:
+        jax = import_jax()
+        return jax.jit(jax.vmap(self.program, (None, 0)))
 
-        def along(gradient: Any, constants: list[Array], point: Array, directions: Array) -> Array:
-            derivative = gradient(partial(self.program, constants))
-            for direction in directions:
-                derivative = partial(_directional, derivative, direction)
-            return derivative(point)
+    def _kernel(self, order: int, example: Floats) -> Callable[[Floats], Callable[[Floats], Array]]:
+        """From a point, the compiled function of a batch of directions."""
+        jax = import_jax()
+        try:
+            traced = self._gradient(order, example)
+        except Exception as error:
+            raise TensorlapError(
+                f"JAX cannot take the derivative of order {order} of `{self.name}`. {_first_line(error)}"
+            ) from error
+        polygammas = Polygammas(traced.jaxpr, len(self.constants) + 1)
 
-        # Reverse mode is faster, but only forward mode passes through a `while_loop`.
-        for gradient in (jax.grad, jax.jacfwd):
+        def along(shared: list[Array], directions: Array) -> Array:
+            return replay(polygammas.remainder, traced.consts, [*shared, *directions])[0]
+
+        prepare = jax.jit if len(traced.jaxpr.eqns) <= _LONGEST_COMPILED else interpreted
+        kernel = prepare(jax.vmap(along, (None, 0)))
+
+        def at(point: Floats) -> Callable[[Floats], Array]:
+            shared = [*self.constants, point]
+            return partial(kernel, [*polygammas.values(traced.consts, shared), *shared])
+
+        return at
+
+    def _gradient(self, order: int, example: Floats) -> Any:
+        """The jaxpr of the gradient's derivative along order - 1 directions, made from the one before."""
+        jax = import_jax()
+
+        def derived(constants: list[Array], point: Array, directions: list[Array]) -> Array:
+            if lower:
+                return jax.jvp(
+                    lambda at: replay(lower.jaxpr, lower.consts, [*constants, at, *directions[1:]])[0],
+                    (point,),
+                    (directions[0],),
+                )[1]
             try:
-                return (
-                    jax.jit(jax.vmap(partial(along, gradient), (None, None, 0))).lower(*arguments).compile()
-                )
-            except Exception as error:
-                failure = error
-        raise TensorlapError(
-            f"JAX cannot take the derivative of order {order} of `{self.name}`. {_first_line(failure)}"
-        ) from failure
+                return jax.grad(self.program, argnums=1)(constants, point)
+            except ValueError:  # Only forward mode passes through a `while_loop`.
+                return jax.jacfwd(self.program, argnums=1)(constants, point)
+
+        if order not in self._gradients:
+            lower = self._gradient(order - 1, example) if order > 1 else None
+            self._gradients[order] = jax.make_jaxpr(derived)(self.constants, example, [example] * (order - 1))
+        return self._gradients[order]
 
 
-def _directional(function: Callable[[Array], Array], direction: Array, point: Array) -> Array:
-    return _jax().jvp(function, (point,), (direction,))[1]
-
-
-def _snapshot(constant: Array) -> Array:
-    jax = _jax()
-    return constant if isinstance(constant, jax.Array) else jax.device_put(np.array(constant))
+def _batches(count: int, size: int) -> NDArray[np.intp]:
+    """Row numbers. The last batch repeats its last row, because each new shape would be compiled anew."""
+    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
 
 
 def _first_line(error: Exception) -> str:

@@ -147,7 +147,7 @@ class Fit:
         """The posterior mean of a positive JAX function, by Theorem 6: one Newton step, and 1 + c.
 
         With `corrections=0` the factor 1 + c is left out. Given an `estimate` within O(1/n) of the mode,
-        such as the maximum likelihood one, it expands about the asymptotic mode one Newton step from there.
+        such as the maximum likelihood one, it expands about the asymptotic mode one Newton step away.
         """
         point = None if estimate is None else _point(estimate, "estimate", len(self._model.names))
         return self._average(g, lambda marginal: marginal.fully_exponential(point))
@@ -170,8 +170,8 @@ class Fit:
         )
         if settled and not estimate.reliable and self._automatic:
             raise TensorlapError(
-                "the approximation cannot give this mean: `g` is not smooth, or changes too much within a few "
-                "posterior standard deviations. For a positive `g`, try both `expect` and `fully_exponential`"
+                "the approximation cannot give this mean: `g` is not smooth, or changes too much within a "
+                "few standard deviations. For a positive `g`, try both `expect` and `fully_exponential`"
             )
         if not (settled and estimate.reliable):
             self._warn_unsettled("to the mean of `g`")

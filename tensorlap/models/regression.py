@@ -150,6 +150,7 @@ def _gathered(matrix: Any, rows: Indices, columns: Indices) -> Floats:
     return dense.reshape(*rows.shape, -1)
 
 
+@np.errstate(all="ignore")
 def _checked_precision(blocks: Floats) -> Floats:
     roots = np.sqrt(np.abs(np.einsum("zii->zi", blocks)))
     if (np.abs(blocks - blocks.mT) > _ASYMMETRY * roots[:, :, None] * roots[:, None, :]).any():

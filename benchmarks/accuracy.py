@@ -1,0 +1,226 @@
+"""How accurate `tl.laplace` is, and how honest its `error`, against quadrature.
+
+python benchmarks/accuracy.py [--seed 1] [--all]
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import betaln, gammaln
+from scipy import integrate, optimize, special, stats
+
+import tensorlap as tl
+
+FAMILIES = ("logit", "probit", "poisson", "negative_binomial")
+SIZE = 2.5
+
+
+class Problem(NamedTuple):
+    name: str
+    fit: tl.Fit
+    truth: float
+    #: How far the quadrature moved when its grid was coarsened.
+    doubt: float
+
+
+def on_grid(log_density: Callable, d: int) -> tuple[float, float]:
+    """The trapezoid rule on a stretched grid. `log_density` takes points as rows."""
+    best = optimize.minimize(lambda x: -float(log_density(x[None])[0]), np.full(d, 0.1))
+    root = np.linalg.cholesky(best.hess_inv)
+
+    def rule(count: int) -> float:
+        end = {1: 16, 2: 7, 3: 3.8}[d]
+        t, step = np.linspace(-end, end, count, retstep=True)
+        grid = np.stack(np.meshgrid(*[t] * d), -1).reshape(-1, d)
+        pieces = np.array_split(best.x + 2 * np.sinh(grid) @ root.T, 1 + len(grid) // 20_000)
+        values = np.nan_to_num(np.concatenate([log_density(piece) for piece in pieces]), nan=-np.inf)
+        return (
+            special.logsumexp(values + np.log(2 * step * np.cosh(grid)).sum(1)) + np.linalg.slogdet(root)[1]
+        )
+
+    count = {1: 20_000, 2: 500, 3: 64}[d]
+    fine = rule(count)
+    return fine, abs(fine - rule(3 * count // 4))
+
+
+def log_likelihood(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    if family == "poisson":
+        return y * eta - np.exp(eta) - special.gammaln(y + 1)
+    if family == "negative_binomial":
+        at_half = stats.nbinom.logpmf(y, SIZE, 0.5) + (y + SIZE) * np.log(2)
+        return at_half + y * (eta - np.log(SIZE)) - (y + SIZE) * np.logaddexp(0, eta - np.log(SIZE))
+    return (special.log_expit if family == "logit" else special.log_ndtr)((2 * y - 1) * eta)
+
+
+def draw(random: np.random.Generator, family: str, eta: np.ndarray) -> np.ndarray:
+    if family == "poisson":
+        return random.poisson(np.exp(eta))
+    if family == "negative_binomial":
+        return random.negative_binomial(SIZE, SIZE / (SIZE + np.exp(eta)))
+    return random.binomial(1, (special.expit if family == "logit" else special.ndtr)(eta))
+
+
+def glm_fit(family: str, X: np.ndarray, y: np.ndarray, **rest: object) -> tl.Fit:
+    if family in ("logit", "probit"):
+        return tl.laplace(tl.glm(X, y, "binomial", link=family, **rest))
+    return tl.laplace(tl.glm(X, y, family, size=None if family == "poisson" else SIZE, **rest))
+
+
+def regression(random: np.random.Generator, family: str, d: int, rows: int) -> Problem:
+    X = np.column_stack([np.ones(rows), random.normal(0.3, 1, (rows, d - 1))])
+    y, sd = draw(random, family, X @ random.normal(0, 0.7, d)), random.choice([1.0, 3.0, 10.0])
+
+    def log_density(beta: np.ndarray) -> np.ndarray:
+        return log_likelihood(family, y, beta @ X.T).sum(1) + stats.norm.logpdf(beta, 0, sd).sum(1)
+
+    fit = glm_fit(family, X, y, prior_precision=sd**-2)
+    return Problem(
+        f"regression: {family}, d = {d}, N = {rows}, prior sd {sd:g}", fit, *on_grid(log_density, d)
+    )
+
+
+def random_intercepts(random: np.random.Generator, family: str, size: int, sd: float) -> Problem:
+    offset = random.normal(-0.5, 0.5, (30, size))
+    y = draw(random, family, offset + np.minimum(random.normal(0, sd, (30, 1)), 5))
+    parts = [
+        on_grid(
+            lambda u, o=o, k=k: log_likelihood(family, k, o + u).sum(1) + stats.norm.logpdf(u[:, 0], 0, sd), 1
+        )
+        for o, k in zip(offset, y)
+    ]
+    Z = np.repeat(np.eye(30), size, axis=0)
+    fit = glm_fit(family, Z, y.ravel(), offset=offset.ravel(), prior_precision=sd**-2)
+    return Problem(f"random intercepts: {family}, 30 of size {size}, sd {sd:g}", fit, *np.sum(parts, axis=0))
+
+
+def bounded(random: np.random.Generator, n: int) -> Iterator[Problem]:
+    """Densities whose support ends, with the limits that adaptive quadrature needs."""
+    a, b = n * random.uniform(0.3, 1, 2)
+    for name, log_density, start, end in [
+        ("gamma", lambda x: a * jnp.log(x) - a * (x - 1), 1.0, np.inf),
+        ("inverse gamma", lambda x: -(a + 2) * jnp.log(x) - a * (1 / x - 1), 1.0, np.inf),
+        ("beta", lambda x: a * jnp.log(x) + b * jnp.log1p(-x) - betaln(a, b), a / (a + b), 1),
+        ("truncated normal", lambda x: jnp.where(x > 0, -a / 4 * (x - 1) ** 2, -jnp.inf), 1.0, np.inf),
+    ]:
+        density = jax.jit(lambda x, f=log_density: jnp.exp(f(x)))
+        halves = [
+            integrate.quad(density, *half, epsabs=0, epsrel=1e-12) for half in ((0, start), (start, end))
+        ]
+        total, doubt = np.sum(halves, axis=0)
+        yield Problem(
+            f"bounded: {name}, n = {n}", tl.laplace(log_density, start), np.log(total), doubt / total
+        )
+
+
+def unbounded(random: np.random.Generator, n: int) -> Iterator[Problem]:
+    x, heavy, times = random.normal(size=n), random.standard_t(2, n), random.gamma(2, size=n)
+    decay = np.exp(-times) + 0.2 * x
+    bend, gap = random.uniform(1, 3) / np.sqrt(n), random.uniform(1, 8)
+    mixed = x + random.choice([-1, 1], n)
+
+    def normal_sample(p: jax.Array) -> jax.Array:
+        return -jnp.sum(p[1] + (x - p[0]) ** 2 / 2 * jnp.exp(-2 * p[1])) - p @ p / 50
+
+    def student_sample(p: jax.Array) -> jax.Array:
+        return -jnp.sum(p[1] + 2.5 * jnp.log1p(((heavy - p[0]) * jnp.exp(-p[1])) ** 2 / 4)) - p @ p / 50
+
+    def gamma_sample(p: jax.Array) -> jax.Array:
+        shape = jnp.exp(p[0])
+        return jnp.sum(shape * (p[1] + np.log(times)) - jnp.exp(p[1]) * times - gammaln(shape)) - p @ p / 8
+
+    def weibull(p: jax.Array) -> jax.Array:
+        power = jnp.exp(p[0]) * (np.log(times) - p[1])
+        return jnp.sum(p[0] + power - jnp.exp(power)) - p @ p / 8
+
+    def curve(p: jax.Array) -> jax.Array:
+        return -jnp.sum((decay - p[0] * jnp.exp(-jnp.exp(p[1]) * times)) ** 2) / 0.08 - p @ p / 2
+
+    def mixture(p: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.logaddexp(-((mixed - p[0]) ** 2) / 2, -((mixed - p[1]) ** 2) / 2)) - p @ p / 8
+
+    for name, log_density, start in [
+        ("Cauchy location", lambda p: -jnp.sum(jnp.log1p((heavy - p[0]) ** 2)), [0]),
+        ("Student density", lambda p: -(n + 1) / 2 * jnp.log1p(p[0] ** 2 / n), [1]),
+        ("two bumps", lambda p: jnp.logaddexp(-(p[0] ** 2) / 2, -((p[0] - gap) ** 2) / 2 - np.log(n)), [0]),
+        ("normal mean and log sd", normal_sample, [0, 0]),
+        ("t location and log scale", student_sample, [0, 0]),
+        ("gamma shape and rate", gamma_sample, [0, 0]),
+        ("Weibull", weibull, [0, 0]),
+        ("exponential decay curve", curve, [1, 0]),
+        ("banana", lambda p: -(p[0] ** 2) / 2 - (p[1] - bend * p[0] ** 2) ** 2 / 2 - p[1] ** 2 / 8, [1, 1]),
+        ("mixture with two labellings", mixture, [-1, 1]),
+    ]:
+        truth = on_grid(jax.jit(jax.vmap(log_density)), len(start))
+        yield Problem(f"other: {name}, n = {n}", tl.laplace(log_density, start), *truth)
+
+
+def problems(random: np.random.Generator) -> Iterator[Problem]:
+    for family in FAMILIES:
+        for d, sizes in ((1, (2, 6, 20, 80, 400)), (2, (4, 10, 30, 100, 400)), (3, (6, 15, 40, 150))):
+            for rows in sizes:
+                yield regression(random, family, d, rows)
+        for size, sd in ((2, 4), (5, 2), (5, 0.7), (30, 1)):
+            yield random_intercepts(random, family, size, sd)
+    for n in (3, 12, 60, 300):
+        yield from bounded(random, n)
+        yield from unbounded(random, n)
+
+
+class Result(NamedTuple):
+    name: str
+    settling: bool
+    plain: float
+    default: float
+    estimate: float
+    doubt: float
+
+    @property
+    def covered(self) -> bool:
+        return self.default <= self.estimate
+
+    def __str__(self) -> str:
+        numbers = "".join(f"{number:10.1e}" for number in self[2:])
+        return f"{self.name:<60}{self.settling!s:>9}{numbers}{'' if self.covered else '  not covered'}"
+
+
+def summary(name: str, results: list[Result]) -> str:
+    settling = [result for result in results if result.settling]
+    gain = np.median([result.plain / max(result.default, 1e-16) for result in settling])
+    slack = np.median([result.estimate / max(result.default, 1e-16) for result in results])
+    worse = sum(result.default > result.plain for result in results)
+    covered = sum(result.covered for result in results)
+    return f"| {name} | {len(results)} | {covered} | {len(settling)} | {gain:.0f} | {worse} | {slack:.1f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--all", action="store_true", help="list every problem, not only those that went badly"
+    )
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    results = []
+    print(f"{'':<60}{'settling':>9}{'plain':>10}{'default':>10}{'`error`':>10}{'grid':>10}")
+    with jax.enable_x64(True):
+        for name, fit, truth, doubt in problems(np.random.default_rng(options.seed)):
+            plain, default = abs(fit.terms[0] - truth), abs(fit.log_integral - truth)
+            results.append(Result(name, fit.settling, plain, default, fit.error, doubt))
+            if options.all or not results[-1].covered or default > plain:
+                print(results[-1], flush=True)
+    print(
+        "\n| Kind | Problems | Covered | Settling | Median gain | Worse than plain | Median `error` / truth |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for kind in dict.fromkeys(result.name.partition(":")[0] for result in results):
+        print(summary(kind, [result for result in results if result.name.startswith(kind)]))
+    print(summary("all", results))
+
+
+if __name__ == "__main__":
+    main()
