@@ -110,13 +110,14 @@ def test_a_program_too_long_to_compile_is_interpreted(monkeypatch):
     np.testing.assert_allclose(source[3], np.einsum("a,ai,aj,ak->ijk", weights, ROWS, ROWS, ROWS), rtol=1e-11)
 
 
-def test_float64_is_local_and_survives_earlier_single_precision_calls():
+@pytest.mark.parametrize("product", [jnp.dot, lambda data, theta: jnp.sum((theta + data) ** 2) / 2])
+def test_float64_is_local_and_mixes_with_single_precision_calls(product):
     data, before = np.array([1 + 1e-12, 1 / 3]), jax.config.jax_enable_x64
-    function = jax.jit(lambda theta: data @ theta)
+    function = jax.jit(lambda theta: product(data, theta))
     with jax.enable_x64(False):
         function(jnp.ones(2))
         np.testing.assert_array_equal(tl.derivatives(function, [0, 0])[1], data)
-        assert jnp.ones(1).dtype == np.float32
+        assert function(jnp.ones(2)).dtype == np.float32
     assert jax.config.jax_enable_x64 == before
 
 

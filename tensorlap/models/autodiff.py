@@ -52,16 +52,13 @@ class JaxFunction:
                 f"`{name}` must be a function of the parameters, not {type(function).__name__}"
             )
         jax = import_jax()
-        with jax.enable_x64(True):
-            try:
-                jaxpr, constants = trace_in_float64(
-                    lambda x: function(x.reshape(example.shape)), example.ravel()
-                )
-            except Exception as error:
-                raise TensorlapError(
-                    f"JAX cannot trace `{name}` at an argument of shape {example.shape}. Write it with "
-                    f"jax.numpy, and `jnp.where` in place of `if`. {_first_line(error)}"
-                ) from error
+        try:
+            jaxpr, constants = trace_in_float64(lambda x: function(x.reshape(example.shape)), example.ravel())
+        except Exception as error:
+            raise TensorlapError(
+                f"JAX cannot trace `{name}` at an argument of shape {example.shape}. Write it with "
+                f"jax.numpy, and `jnp.where` in place of `if`. {_first_line(error)}"
+            ) from error
         result = jaxpr.outvars[0].aval
         if result.dtype != np.float64 and result.dtype.kind not in "iub":
             raise TensorlapError(f"`{name}` returns {result.dtype}, but must compute in float64")

@@ -1,6 +1,7 @@
 """Traces and replays JAX programs, so that differentiating one many times stays affordable."""
 
 import gc
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,24 +24,36 @@ def import_jax() -> Any:
 
 
 def trace_in_float64(function: Callable[[Array], Array], example: Array) -> tuple[Any, list[Array]]:
-    """A jaxpr with no nested `jit`, and a copy of the data that it closes over. Needs float64 enabled."""
+    """A jaxpr with no nested `jit`, and a copy of the data that it closes over.
+
+    JAX converts a NumPy array once, and reuses the result at either precision while any cached trace
+    holds it. So the user's float32 calls would round our data, and our float64 trace would break their
+    later calls. JAX's caches are cleared only where one of these would happen.
+    """
     jax = import_jax()
 
-    def flat() -> Any:
-        nested = jax.make_jaxpr(lambda point: jax.numpy.asarray(function(point)))(example)
-        return jax.make_jaxpr(lambda point: replay(nested.jaxpr, nested.consts, [point]))(example)
+    def attempt() -> tuple[Any, list[Array], list[weakref.ref[Array]]]:
+        with jax.enable_x64(True):
+            nested = jax.make_jaxpr(lambda point: jax.numpy.asarray(function(point)))(example)
+            flat = jax.make_jaxpr(lambda point: replay(nested.jaxpr, nested.consts, [point]))(example)
+            copies = [jax.device_put(np.array(c)) if isinstance(c, np.ndarray) else c for c in flat.consts]
+        return flat.jaxpr, copies, [weakref.ref(c) for c in flat.consts if isinstance(c, np.ndarray)]
 
-    traced = flat()
-    if any(isinstance(data, np.ndarray) and data.dtype == np.float32 for data in traced.consts):
-        # While an earlier float32 call is cached, JAX reuses its rounded copy of each NumPy array.
-        del traced
+    if jax.config.jax_enable_x64:
+        return attempt()[:2]
+    try:
+        jaxpr, copies, conversions = attempt()
+        suspect = any(copy.dtype.itemsize == 4 for copy in copies) and bool(conversions)
+    except TypeError:  # A stale conversion may instead clash with a float64 operand.
+        suspect = True
+    if suspect:
         jax.clear_caches()
         gc.collect()
-        traced = flat()
-    copies = [
-        data if isinstance(data, jax.Array) else jax.device_put(np.array(data)) for data in traced.consts
-    ]
-    return traced.jaxpr, copies
+        jaxpr, copies, conversions = attempt()
+    for free in (gc.collect, jax.clear_caches, gc.collect):
+        if any(conversion() is not None for conversion in conversions):
+            free()
+    return jaxpr, copies
 
 
 def replay(jaxpr: Any, constants: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
