@@ -31,7 +31,14 @@ class Problem(NamedTuple):
 def on_grid(log_density: Callable, d: int) -> tuple[float, float]:
     """The trapezoid rule on a stretched grid. `log_density` takes points as rows."""
     best = optimize.minimize(lambda x: -float(log_density(x[None])[0]), np.full(d, 0.1))
-    root = np.linalg.cholesky(best.hess_inv)
+    # The optimiser's own inverse Hessian can be far off, which would waste the grid.
+    steps = 1e-4 * np.eye(d)
+    corners = [(a * b, best.x + a * steps[:, None] + b * steps) for a in (1, -1) for b in (1, -1)]
+    hessian = (
+        -sum(sign * np.asarray(log_density(x.reshape(-1, d))) for sign, x in corners).reshape(d, d) / 4e-8
+    )
+    curvatures, axes = np.linalg.eigh(hessian)
+    root = axes / np.sqrt(np.abs(curvatures))
 
     def rule(count: int) -> float:
         end = {1: 16, 2: 7, 3: 3.8}[d]
@@ -220,6 +227,7 @@ def main() -> None:
     for kind in dict.fromkeys(result.name.partition(":")[0] for result in results):
         print(summary(kind, [result for result in results if result.name.startswith(kind)]))
     print(summary("all", results))
+    print(f"\nThe quadrature's own error is at most {max(result.doubt for result in results):.0e}.")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def nested_jacfwd(rows, d, jit):
         for order in range(2, 7):
             derivative = jax.jacfwd(derivative)
             h[order] = np.asarray((jax.jit(derivative) if jit else derivative)(mode))
-        return einsum_peer(expansion, h)(h, 1)
+        return einsum_peer(expansion, {"h": h})(h=h)
 
     return work
 
