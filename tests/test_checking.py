@@ -7,13 +7,21 @@ import pytest
 import tensorlap as tl
 
 PLAIN = tl.parse("""
-index a in N
+index a, b in N
 scalar x, y
-tensor A_ij, B_ij, S_ij symmetric, T_ijk symmetric, u_i, v_i, w_a
+tensor A_ij, B_ij, S_ij symmetric, T_ijk symmetric, u_i, v_i, w_a, X_ai
 function f, g, K_rs symmetric
 P_ij = A_ij - B_ij/n
 R_ij = v_i v_j + delta_ij/n
 C_ij = v_k v_k delta_ij - v_i v_j + A_ij/n
+H_ij = sum_a w_a X_ai X_aj
+F_ij = A_ik B_kj
+G_ab = X_ai X_bi + delta_ab/n
+U_ij = delta_ij + v_i v_j
+Q_ij = delta_ij - U^ij + delta_ij/n
+V_ij = sum_a (X_ai - sum_b X_bi / N) (X_aj - sum_b X_bj / N)
+m_i ~ Normal(u_i, S_ij / n)
+e_a ~ Normal(x, delta_ab w_a)
 t_i ~ Normal(f_i / n, K_ij / n)
 s_i ~ Normal(0, S_ij)
 moments nu of t
@@ -81,6 +89,22 @@ def test_assumptions_apply_last(claim):
         "replace(nu_ij, K = S) == S_ij / n",
         "coefficient(exp(x/n), n^-3) == x^3/6",
         "u_i v_j [2] == u_i v_j + u_j v_i",
+        "sum_k (v_i A_kk u_j [2]) == A_kk (u_i v_j + u_j v_i)",
+        "delta_ab w_a [1] == delta_ab w_b",
+        "sum_ij v_i u_j shift(f, A_ij v_j / n) == sum_ij v_i u_j (f + f_k A_kj v_j / n) + O(n^-2)",
+        "replace(A_ij v_j, A = delta) == v_i",
+        "E[e_a e_b] == x^2 + delta_ab w_a",
+        "m_i - u_i == O(n^(-1/2))",
+        "sum_a w_a X_ai H^ij X_aj == d",
+        "F^ij A_jk B_kl == delta_il == A_ik B_kj F^jl",
+        "V^ij + v_i v_j / n == V^ij + O(1/n)",
+        "logdet(2 n S_ij) == d log(n) + d log(2) + logdet(S_ij)",
+        "log(4 pi x / n^2) == 2 log(2) + log(pi) + log(x) - 2 log(n)",
+        "(2 pi/n)^(d/2) == (2 pi)^(d/2) n^(-d/2)",
+        "sqrt(8) == 2 sqrt(2) == 2 / sqrt(1/2)",
+        "sum_a exp(w_a + x) == exp(x) sum_a exp(w_a)",
+        "sum_ab delta_ab exp(w_a - w_b) == N",
+        "sum_a exp(X_ai H^ij X_aj) == sum_ab delta_ab exp(X_ai H^ij X_bj)",
     ],
 )
 def test_true_claims_hold(claim):
@@ -100,6 +124,12 @@ def test_true_claims_hold(claim):
         "P^ij == A^ij",
         "log(x) + y == log(x) + 2 y",
         "sum_a w_a^2 == (sum_a w_a)^2",
+        "m_i - u_i == O(1/n)",
+        "F^ij A_kj B_kl == delta_il",
+        "sum_k F^ij A_jk B_kk == sum_k delta_ik",
+        "F^ij B_jk A_kl == delta_il",
+        "sum_a w_a^2 X_ai H^ij X_aj == d",
+        " + ".join(f"1/({k} + x^2 + y^{k})" for k in range(1, 20)) + " == 0",
     ],
 )
 def test_false_claims_fail(claim):
@@ -112,7 +142,7 @@ def test_false_claims_fail(claim):
         "log(x y) == log(x) + log(y)",
         "P^ij - A^ij == P^ik B_kl A^lj / n",
         "exp(x) == 1 + x",
-        "sqrt(2) sqrt(8) == 4 x / x",
+        "sum_a (1/(1 + w_a) + w_a/(1 + w_a)) == N",
     ],
 )
 def test_what_cannot_be_known_is_undecided(claim):
@@ -136,6 +166,14 @@ def test_what_cannot_be_known_is_undecided(claim):
         (PLAIN, "C^ij == O(1)", "singular"),
         (PLAIN, "1 / (x/(x + y) + y/(x + y) - 1 + 1/n) == O(1)", "may be zero"),
         (PLAIN, "1 / (sqrt(x^2) - x + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "sum_ab 1 / ((w_a - w_b)^2 + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "sum_ab 1 / (1 - delta_ab + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "sum_ab 1 / (delta_ab + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "1 / (sqrt(x^2 y^2) + x y + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "1 / (v_i U^ij v_j - v_i v_i / (1 + v_j v_j) + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "1 / (A_ij A_ji - A_ii A_jj + 1/n) == O(1)", "may be zero"),
+        (PLAIN, "Q^ij == O(1)", "singular"),
+        (PLAIN, "G^ab == O(1)", "singular"),
         (PLAIN, "E[1 / (t_i t_i)] == O(n)", "random"),
         (NEAR_MODE, "1 / (h_i h_i) == O(n^2)", "assumed small"),
         (NEAR_MODE, "log(n^2 h_i h_i) == O(1)", "assumed small"),

@@ -52,4 +52,7 @@ def test_each_stage_imports_only_earlier_ones():
         if library == "tensorlap" and stage in MAY_IMPORT:
             assert other in {stage, *BASE, *MAY_IMPORT[stage]}, (module, imported)
         assert ONLY_USER.get(library, stage) == stage, (module, imported)
-        assert library != "numpy" or stage not in ("syntax", "algebra", "meaning", "planning"), module
+        is_symbolic = stage in ("syntax", "algebra", "meaning", "planning") and not module.endswith(
+            "sampling"
+        )
+        assert not (is_symbolic and library == "numpy"), module

@@ -111,6 +111,10 @@ def test_fractions_stay_exact_beside_integers():
     [
         (r"\frac{1}{8} h_{ijkq}h^{ij}h^{kq}", "1/8 h_ijkq h^ij h^kq"),
         (r"\tfrac12 \mu_{\alpha\beta} A_{\alpha \beta}", "1/2 mu_ij A_ij"),
+        (
+            r"n^{\frac12} n^\frac{3}{2} \> x \hspace{1em} h_{ij}\left(A_{ij} + B_{ij}\right)",
+            "n^2 x h_ij * (A_ij + B_ij)",
+        ),
         ("μ_αβ A_αβ − α·x × y", "mu_ij A_ij - alpha x y"),
         ("\u00b5_ij\u00a0A_ij", "mu_ij A_ij"),
         (r"a_1 + a_{1} + \lambda_2 + λ2 + \lambda_{2}", "2 a1 + 3 lambda2"),
@@ -149,6 +153,13 @@ def test_other_spellings(spelt, plain):
         ("r_ij = h_{i,j}", "comma"),
         ("r_i = h_{1 i}", "bare digit"),
         ("r = h_beta", "β"),
+        ("r = h_{mu nu}", "μ"),
+        (r"r = h\bigl(x\bigr)", "cannot be called"),
+        ("r_ij = h_ij(x)", "cannot be called"),
+        (r"r = \sqrt[3]{x}", "as a power"),
+        ("r = x / sum_a w_a / y", "divisor ends"),
+        ("tensor Q_ijk symmetric(i, j)", r"symmetric\(ij\)"),
+        ('use "laplace"', "drop the quotes"),
         *(
             (f"{name} = 1", "reserved")
             for name in ("n", "d", "pi", "delta", "E", "D", "O", "sum", "det", "check")

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from tensorlap import limits
 from tensorlap.algebra.heads import AlgebraError
-from tensorlap.algebra.polynomial import Polynomial, total
+from tensorlap.algebra.polynomial import Polynomial, merge_deltas, total
 from tensorlap.algebra.series import exact_expander
 
 
@@ -23,7 +23,7 @@ def arranged(term: Polynomial, ranges: Mapping[str, str], count: int) -> Polynom
     most = max(1000, 2 * count)
     for form in queue:
         for swap in swaps:
-            if (swapped := form.renamed(swap)) not in found:
+            if (swapped := merge_deltas(form.renamed(swap))) not in found:
                 found[swapped] = found[form].renamed(swap)
                 queue.append(swapped)
         if len(found) > most:

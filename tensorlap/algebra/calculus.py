@@ -160,6 +160,16 @@ def expect(polynomial: Polynomial) -> Polynomial:
     return operations.expectation(_Substitution(lambda h: isinstance(h, Normal), image)(polynomial), binder)
 
 
+def centred(polynomial: Polynomial) -> Polynomial:
+    """With each normal vector written as its mean plus one of mean zero, whose true size then shows."""
+
+    def image(head: Head) -> Polynomial:
+        assert isinstance(head, Normal)
+        return head.mean + of_head(Normal(head.ranges, head.groups, head.argument, head.name, ZERO))
+
+    return _Substitution(lambda head: isinstance(head, Normal), image)(polynomial)
+
+
 # ---- Differentiation
 
 

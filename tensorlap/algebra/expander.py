@@ -14,7 +14,8 @@ from typing import NamedTuple, TypeVar
 from tensorlap import limits, progress
 from tensorlap.algebra import isserlis, operations
 from tensorlap.algebra.diagram import Diagram, Factor, Index
-from tensorlap.algebra.heads import AlgebraError, Delta, Head, Input, onto
+from tensorlap.algebra.distribution import distributed
+from tensorlap.algebra.heads import AlgebraError, Head, Input, onto
 from tensorlap.algebra.operations import (
     COLUMN,
     FIRST,
@@ -39,7 +40,7 @@ from tensorlap.algebra.polynomial import (
     Rational,
     bracketed,
     is_natural,
-    monomial,
+    merge_deltas,
     of_diagram,
     of_factors,
     of_head,
@@ -47,7 +48,7 @@ from tensorlap.algebra.polynomial import (
     too_many_terms,
     total,
 )
-from tensorlap.algebra.product import connect, refuse_long_product, side_by_side
+from tensorlap.algebra.product import refuse_long_product, side_by_side
 
 #: Smallness: k for n^-k. Only infinity is ever a float.
 Order = Rational | float
@@ -88,11 +89,11 @@ class Expander:
                 self._cached(head, limit, self._head)
         expanded = self._paired(self._polynomial(polynomial, limit), limit)
         # Brackets can reappear as powers meet: sqrt(x + y) sqrt(x + y) is a sum again.
-        while not self._as_written and any(isinstance(head, Group) for head in expanded.heads):
+        while not self._as_written and any(isinstance(head, Group | Function) for head in expanded.heads):
             before, expanded = expanded, self._polynomial(expanded, limit)
             if expanded == before:
                 break
-        return _merge_deltas(expanded)
+        return merge_deltas(expanded)
 
     # ---- What a series changes
 
@@ -178,9 +179,13 @@ class Expander:
             Piece(self._head_floor(head), partial(self._factor, head, labels), labels)
             for head, labels in _adjacent_first(taken)
         ]
-        return self._product(rest, pieces, limit, ranges)
+        product = self._product(rest, pieces, limit, ranges)
+        return distributed(product) if self._as_written else product
 
     def _factor(self, head: Head, labels: Sequence[str], limit: Order) -> Polynomial:
+        if len(set(labels)) < len(labels) and isinstance(head, Group | Function):
+            # With two of its slots joined, what is inside may simplify: exp(w_a - w_a) is 1.
+            return self._polynomial(operations.applied(head, labels), limit)
         return self._cached(head, limit, self._head).renamed(onto(labels))
 
     def _product(
@@ -291,7 +296,7 @@ def _as_moments(term: Monomial, expectation: Expectation) -> Polynomial:
         if buried or not is_natural(exponent):
             raise AlgebraError(
                 "this is the expectation of something that is not a polynomial in the normal vectors, "
-                f"so it has a value only as a series in small ones. {_NEEDS_ORDER}"
+                f"so it has a value only as a series, in which they must be small. {_NEEDS_ORDER}"
             )
         refuse_long_product(int(exponent))
         copies += repeat(diagram, int(exponent))
@@ -318,17 +323,3 @@ def _adjacent_first(factors: list[tuple[Head, tuple[str, ...]]]) -> list[tuple[H
         ordered.append(factor)
         open_labels.update(factor[1])
     return ordered
-
-
-def _merge_deltas(expanded: Polynomial) -> Polynomial:
-    """Makes `delta_ab w_b` and `delta_ab w_a` one term, by using the first of the labels that are equal."""
-    if not any(isinstance(head, Delta) for head in expanded.heads):
-        return expanded
-    merged = []
-    for term, coefficient in expanded:
-        deltas = [p for p in term.parts if isinstance(p[0].lone_head, Delta) and is_natural(p[1])]
-        classes = connect([diagram.factors[0] for diagram, _ in deltas])
-        first = {str(pair[1]): str(pair[0]) for diagram in classes for _, pair in diagram.factors}
-        rest = Polynomial([(Monomial(term.power, term.parts.difference(deltas)), coefficient)])
-        merged.append(rest.renamed(first) * Polynomial([(monomial(0, classes.items()), 1)]))
-    return total(merged)

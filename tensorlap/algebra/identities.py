@@ -1,88 +1,160 @@
 """Rewrites that only a proof needs. They keep the value, but would harm a numerical evaluation."""
 
-from collections.abc import Callable
+from collections import Counter
 from math import floor, prod
 
 from tensorlap.algebra import operations
-from tensorlap.algebra.diagram import Diagram
-from tensorlap.algebra.heads import onto
-from tensorlap.algebra.operations import Function
+from tensorlap.algebra.diagram import Diagram, Factor, Index, ends_of
+from tensorlap.algebra.heads import Constant, constant, delta, onto
+from tensorlap.algebra.operations import COLUMN, FIRST, ROW, SECOND, Function
 from tensorlap.algebra.polynomial import (
     ONE,
-    Compound,
     Group,
     Monomial,
     Polynomial,
     Rational,
     is_natural,
+    magnitude,
     of_diagram,
+    of_factors,
+    of_head,
+    open_up,
+    rewritten,
     total,
 )
+from tensorlap.algebra.product import components
 from tensorlap.algebra.series import exact_expander
 
 _MOST_ROUNDS = 8
-
-
-def _inside(diagram: Diagram) -> Polynomial:
-    """The argument of a diagram that is one compound factor."""
-    [(head, labels)] = diagram.factors
-    assert isinstance(head, Compound)
-    return head.argument.renamed(onto([str(label) for label in labels]))
-
-
-def _rewritten(polynomial: Polynomial, rewrite: Callable[[Diagram, Rational], Polynomial]) -> Polynomial:
-    return total(
-        prod((rewrite(*part) for part in term.parts), start=ONE).scaled(coefficient, term.power)
-        for term, coefficient in polynomial
-    )
+_LARGEST_PRIME_TRIED = 1000
 
 
 def with_brackets_open(polynomial: Polynomial) -> Polynomial:
     """Opens the outer brackets and nothing else, so that equal parts with no series can cancel."""
 
     def rewrite(diagram: Diagram, exponent: Rational) -> Polynomial:
-        is_bracket = isinstance(diagram.lone_head, Group) and exponent == 1
-        return with_brackets_open(_inside(diagram)) if is_bracket else of_diagram(diagram, exponent)
+        inside = _bracket_of(diagram)
+        return with_brackets_open(inside) if inside and exponent == 1 else of_diagram(diagram, exponent)
 
-    return _rewritten(polynomial, rewrite)
-
-
-def _is_function(diagram: Diagram, name: str) -> bool:
-    return isinstance(diagram.lone_head, Function) and diagram.lone_head.name == name
-
-
-def _split_exponential(diagram: Diagram, exponent: Rational) -> Polynomial:
-    """exp(x + 2 y) is exp(x) exp(y)^2, and exp(log x) is x."""
-    if not _is_function(diagram, "exp"):
-        return of_diagram(diagram, exponent)
-    product = ONE
-    for term, coefficient in _inside(diagram):
-        summand = Polynomial([(term, 1)])
-        is_log = summand.as_factor() and all(_is_function(part, "log") for part in summand.diagrams)
-        base = _inside(*summand.diagrams) if is_log else operations.function("exp", summand)
-        product *= operations.power(base, coefficient * exponent)
-    return product
-
-
-def _split_bracket(diagram: Diagram, exponent: Rational) -> Polynomial:
-    """(x + y)^(3/2) is (x + y) times its root."""
-    if not isinstance(diagram.lone_head, Group) or exponent < 1 or is_natural(exponent):
-        return of_diagram(diagram, exponent)
-    return operations.power(_inside(diagram), floor(exponent)) * of_diagram(diagram, exponent % 1)
+    return rewritten(polynomial, rewrite)
 
 
 def numerator(expanded: Polynomial) -> Polynomial:
     """A polynomial that is zero exactly when this one is, with denominators cleared where they can be."""
     expand = exact_expander({}).expand
     for _ in range(_MOST_ROUNDS):
-        before, expanded = expanded, expand(_rewritten(expanded, _split_exponential))
+        before = expanded
+        for rewrite in (_split_functions, _cancel_products):
+            expanded = expand(rewritten(expanded, rewrite))
         lowest: dict[Diagram, Rational] = {}
         for term, _coefficient in expanded:
             for diagram, exponent in term.parts:
-                if isinstance(diagram.lone_head, Group) and exponent < lowest.get(diagram, 0):
+                if _bracket_of(diagram) and exponent < lowest.get(diagram, 0):
                     lowest[diagram] = exponent
         denominator = Monomial(0, frozenset((diagram, -floor(e)) for diagram, e in lowest.items()))
-        expanded = expand(_rewritten(expanded * Polynomial([(denominator, 1)]), _split_bracket))
+        expanded = expand(rewritten(expanded * Polynomial([(denominator, 1)]), _split_bracket))
         if expanded == before or not expanded:
             break
     return expanded
+
+
+def _bracket_of(diagram: Diagram) -> Polynomial | None:
+    """What is inside, if the diagram is one bracket."""
+    head = diagram.lone_head
+    if not isinstance(head, Group):
+        return None
+    return head.argument.renamed(onto([str(label) for label in diagram.factors[0][1]]))
+
+
+def _primes(value: Rational) -> Counter[int]:
+    """The exponent of each small prime factor, and of whatever is left."""
+    found: Counter[int] = Counter()
+    for whole, sign in ((value.numerator, 1), (value.denominator, -1)):
+        for prime in range(2, _LARGEST_PRIME_TRIED):
+            while whole % prime == 0:
+                found[prime], whole = found[prime] + sign, whole // prime
+        found[whole] += sign
+    return found
+
+
+def _split_bracket(diagram: Diagram, exponent: Rational) -> Polynomial:
+    """(x + y)^(3/2) is (x + y) times its root, and the root of 8 is 2 times that of 2."""
+    inside = _bracket_of(diagram)
+    if not inside or is_natural(exponent):
+        return of_diagram(diagram, exponent)
+    if (number := inside.as_number()) and number > 0:
+        powers = [(ONE.scaled(prime), count * exponent) for prime, count in _primes(number).items()]
+        return prod(
+            (operations.power(p, floor(e)) * operations.power(p, e % 1) for p, e in powers), start=ONE
+        )
+    return operations.power(inside, floor(exponent)) * of_diagram(diagram, exponent % 1)
+
+
+def _split_functions(diagram: Diagram, exponent: Rational) -> Polynomial:
+    positions = [at for at, (head, _) in enumerate(diagram.factors) if isinstance(head, Function)]
+    if not positions:
+        return of_diagram(diagram, exponent)
+    rest, taken, ranges = open_up(diagram, positions)
+    factors = (_split(head).renamed(onto(labels)) for head, labels in taken if isinstance(head, Function))
+    return operations.power(prod(factors, start=rest).summed(ranges), exponent)
+
+
+def _split(head: Function) -> Polynomial:
+    if head.name == "exp":
+        summands = rewritten(head.argument, _split_functions)
+        return prod((_exp(Polynomial([(term, 1)]), c) for term, c in summands), start=ONE)
+    if len(head.argument) != 1:
+        return of_head(head)
+    # A log splits only at factors that are known to be positive.
+    [(term, coefficient)] = head.argument
+    constants = frozenset(part for part in term.parts if isinstance(part[0].lone_head, Constant))
+    rest = Polynomial([(Monomial(0, term.parts - constants), 1 if coefficient > 0 else -1)])
+    bases = [(ONE.scaled(1, 1), term.power), *((of_diagram(diagram), e) for diagram, e in constants)]
+    bases += [(ONE.scaled(prime), count) for prime, count in _primes(magnitude(coefficient)).items()]
+    logs = total(operations.function("log", base).scaled(exponent) for base, exponent in bases)
+    if head.over:
+        return logs * of_head(constant(head.over)) + operations.logdet(rest, FIRST, SECOND, head.over)
+    return logs + operations.function("log", rest)
+
+
+def _exp(summand: Polynomial, coefficient: Rational) -> Polynomial:
+    """exp(2 x) is exp(x)^2, and exp(log x) is x."""
+    head, labels = summand.as_factor() or (None, ())
+    if isinstance(head, Function) and head.name == "log":
+        return operations.power(head.argument.renamed(onto([str(label) for label in labels])), coefficient)
+    return operations.power(operations.function("exp", summand), coefficient)
+
+
+def _cancel_products(diagram: Diagram, exponent: Rational) -> Polynomial:
+    """Cancels the inverse of a product, such as X'WX, against that product written out."""
+    factors = diagram.factors
+    ends = ends_of(factors)
+    for position, (head, indices) in enumerate(factors):
+        if isinstance(head.inverts, Group) and len(head.inverts.argument) == 1:
+            others = [*factors[:position], *factors[position + 1 :]]
+            for slot, index in enumerate(indices):
+                is_joined = isinstance(index, int) and len(ends[index]) == 2 and indices[0] != indices[1]
+                if is_joined and (cancelled := _without_product(others, head.inverts, indices, slot)):
+                    return operations.power(cancelled, exponent)
+    return of_diagram(diagram, exponent)
+
+
+def _without_product(
+    others: list[Factor], matrix: Group, indices: tuple[Index, ...], slot: int
+) -> Polynomial | None:
+    """Tries each index end as the far end of the product whose near end meets the inverse's `slot`."""
+    near, far = (ROW, COLUMN) if slot else (COLUMN, ROW)
+    # Every other label is renamed, so that none is mistaken for one of the product's own.
+    names: dict[Index, Index] = {i: "@" for _, held in others for i in held if isinstance(i, str)}
+    names |= {indices[1 - slot]: "@", indices[slot]: near}
+    marked = [(head, tuple(names.get(index, index) for index in held)) for head, held in others]
+    for at, (head, held) in enumerate(marked):
+        for end in range(len(held)):
+            trial = [*marked[:at], (head, (*held[:end], far, *held[end + 1 :])), *marked[at + 1 :]]
+            for piece in components(trial):
+                product = [trial[k] for k in piece]
+                is_cut_off = at in piece and all(held[end] not in each for _, each in product)
+                if is_cut_off and of_factors(product) == matrix.argument:
+                    joined = (delta(matrix.ranges[0]), (indices[1 - slot], others[at][1][end]))
+                    return of_factors([*(f for k, f in enumerate(others) if k not in piece), joined])
+    return None

@@ -3,7 +3,7 @@
 Building is cheap and exact: nothing is multiplied out or truncated until an expander is asked to.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -20,6 +20,7 @@ from tensorlap.algebra.polynomial import (
     Polynomial,
     Rational,
     abstract,
+    bracketed,
     grouped,
     is_symmetric,
     magnitude,
@@ -260,6 +261,14 @@ def logdet(matrix: Polynomial, row: str, column: str, range_: str) -> Polynomial
     both_ways = [abstract(matrix, {row: p, column: q}) for p, q in ((FIRST, SECOND), (SECOND, FIRST))]
     ranges, groups, argument, rows = min(both_ways, key=lambda way: way.argument.key)
     return of_head(Function(ranges, groups, argument, "logdet", range_), rows)
+
+
+def applied(head: Group | Function, labels: Sequence[str]) -> Polynomial:
+    """The head built afresh around its argument, with these labels in its slots."""
+    argument = head.argument.renamed(onto(labels))
+    if isinstance(head, Group):
+        return bracketed(argument)
+    return logdet(argument, FIRST, SECOND, head.over) if head.over else function(head.name, argument)
 
 
 def shifted(head: Input, labels: tuple[str, ...], step: Polynomial) -> Polynomial:

@@ -4,16 +4,17 @@ A polynomial maps each monomial to its coefficient, so like terms merge as they 
 here too, because it closes the circle: it is the head that stands for a polynomial left unexpanded.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import permutations, repeat
+from math import prod
 from typing import Any, NamedTuple
 
 from tensorlap import limits
 from tensorlap.algebra.diagram import Diagram, Factor, digest
-from tensorlap.algebra.heads import AlgebraError, Head, constant, slot_labels, symmetry_groups
+from tensorlap.algebra.heads import AlgebraError, Delta, Head, constant, slot_labels, symmetry_groups
 from tensorlap.algebra.product import connect, refuse_long_product, side_by_side
 
 #: Whole numbers are kept as `int`, which hashes and adds far faster than `Fraction`.
@@ -224,6 +225,28 @@ def _summed(term: Monomial, ranges: Mapping[str, str]) -> Monomial:
     return monomial(term.power, [*apart, *connect(factors).items()])
 
 
+def merge_deltas(expanded: Polynomial) -> Polynomial:
+    """Makes `delta_ab w_b` and `delta_ab w_a` one term, by using the first of the labels that are equal."""
+    if not any(isinstance(head, Delta) for head in expanded.heads):
+        return expanded
+    merged = []
+    for term, coefficient in expanded:
+        deltas = [p for p in term.parts if isinstance(p[0].lone_head, Delta) and is_natural(p[1])]
+        classes = connect([diagram.factors[0] for diagram, _ in deltas])
+        first = {str(pair[1]): str(pair[0]) for diagram in classes for _, pair in diagram.factors}
+        rest = Polynomial([(Monomial(term.power, term.parts.difference(deltas)), coefficient)])
+        merged.append(rest.renamed(first) * Polynomial([(monomial(0, classes.items()), 1)]))
+    return total(merged)
+
+
+def rewritten(polynomial: Polynomial, rewrite: Callable[[Diagram, Rational], Polynomial]) -> Polynomial:
+    """With `rewrite(diagram, exponent)` put for each power of a diagram, and multiplied out."""
+    return total(
+        prod((rewrite(*part) for part in term.parts), start=ONE).scaled(coefficient, term.power)
+        for term, coefficient in polynomial
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Compound(Head):
     """A head defined by a polynomial, in which the label `#k` stands for slot k."""
@@ -276,7 +299,7 @@ def abstract(polynomial: Polynomial, private: Mapping[str, str] | None = None, f
 
 
 def is_symmetric(polynomial: Polynomial, first: str, second: str) -> bool:
-    return polynomial.renamed({first: second, second: first}) == polynomial
+    return merge_deltas(polynomial.renamed({first: second, second: first})) == merge_deltas(polynomial)
 
 
 def grouped(polynomial: Polynomial) -> Polynomial:
@@ -322,7 +345,8 @@ def open_up(diagram: Diagram, positions: Sequence[int]) -> Opened:
         for index, range_ in zip(factors[position][1], factors[position][0].ranges)
         if isinstance(index, int)
     }
-    named: list[Any] = [(h, tuple([f"%{i}" if i in cut else i for i in at])) for h, at in factors]
+    mark = "%" * (1 + max((label.count("%") for label in diagram.labels), default=0))
+    named: list[Any] = [(h, tuple([f"{mark}{i}" if i in cut else i for i in at])) for h, at in factors]
     chosen = set(positions)
     rest = of_factors([factor for position, factor in enumerate(named) if position not in chosen])
-    return Opened(rest, [named[p] for p in positions], {f"%{i}": range_ for i, range_ in cut.items()})
+    return Opened(rest, [named[p] for p in positions], {f"{mark}{i}": range_ for i, range_ in cut.items()})

@@ -14,8 +14,8 @@ def connect(factors: Sequence[Factor]) -> dict[Diagram, int]:
     while cancelled := _cancel_inverses(factors):
         factors = _absorb_deltas(cancelled)
     parts: dict[Diagram, int] = {}
-    for component in _components(factors):
-        diagram = from_factors(component)
+    for component in components(factors):
+        diagram = from_factors(tuple([factors[position] for position in component]))
         parts[diagram] = parts.get(diagram, 0) + 1
     return parts
 
@@ -79,7 +79,8 @@ def _cancel_inverses(factors: Sequence[Factor]) -> list[Factor] | None:
     return [f for position, f in enumerate(factors) if position not in gone] + deltas if gone else None
 
 
-def _components(factors: Sequence[Factor]) -> Iterable[tuple[Factor, ...]]:
+def components(factors: Sequence[Factor]) -> Iterable[list[int]]:
+    """The positions of each set of factors that summed indices connect."""
     ends = ends_of(factors)
     seen: set[int] = set()
     for start in range(len(factors)):
@@ -88,8 +89,8 @@ def _components(factors: Sequence[Factor]) -> Iterable[tuple[Factor, ...]]:
             component = [start]
             for position in component:
                 for index in factors[position][1]:
-                    for other, _ in ends.pop(index, ()):  # type: ignore[arg-type]
+                    for other, _ in ends.pop(index, ()) if isinstance(index, int) else ():
                         if other not in seen:
                             seen.add(other)
                             component.append(other)
-            yield tuple([factors[position] for position in component])
+            yield component

@@ -189,13 +189,15 @@ class SeriesExpander(Expander):
 
     def _scalar_leading(self, scalar: Polynomial) -> Leading:
         leading = self.leading(scalar)
-        if not witness.is_nonzero(leading.part):
-            raise AlgebraError("the leading part of this series may be zero. Simplify it first")
+        if not witness.is_regular(leading.part):
+            raise AlgebraError(
+                "the leading part of this series may be zero in some row or dimension. Simplify it first"
+            )
         return leading
 
     def _matrix_leading(self, matrix: Polynomial, row: str, column: str) -> Leading:
         leading = self.leading(matrix)
-        if not witness.is_invertible(leading.part, row, column):
+        if not witness.is_regular(leading.part, (row, column)):
             raise AlgebraError(
                 "the leading part of this matrix may be singular in some dimension, so there is no series "
                 "about it. Declare that part as a tensor of its own if it is invertible"

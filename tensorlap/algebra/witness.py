@@ -1,22 +1,15 @@
 """Evidence that the leading part of a series does not vanish, so that it may be divided by.
 
 `v_i v_j + delta_ij/n` has a leading part that is never invertible, and expanding about it would prove
-false claims. A leading part is trusted only if one point is found where it is safely non-zero. The points
-tried make every tensor a number times the generalised identity (1 where all its indices agree), at
-which a diagram is a product of numbers and a matrix is `a I + b J`, with J all ones.
+false claims. A leading part that is not plainly regular is evaluated at seeded random points of several
+dimensions and signs. It is trusted only if it is safely non-zero at each one where it has a value.
 """
 
-import math
-from random import Random
+from functools import lru_cache
 
-from tensorlap.algebra.diagram import Diagram
-from tensorlap.algebra.heads import Constant, Delta, Head, Input
-from tensorlap.algebra.operations import Function, Inverse, Normal
-from tensorlap.algebra.polynomial import Compound, Monomial, Polynomial, is_natural
-
-_SIZES = (1, 2, 3, 5)
-_SIGNS = (1, -1)
-_MARGIN = 1e-9
+from tensorlap.algebra.heads import PARAMETERS, Delta, Input
+from tensorlap.algebra.operations import Normal
+from tensorlap.algebra.polynomial import Compound, Polynomial, is_natural
 
 
 def is_rational(polynomial: Polynomial) -> bool:
@@ -34,64 +27,19 @@ def is_rational(polynomial: Polynomial) -> bool:
     )
 
 
-def is_nonzero(scalar: Polynomial) -> bool:
-    # A delta between rows is zero off the diagonal, which the points here never look at.
-    scalar = Polynomial(
-        term
-        for term in scalar
-        if not any(isinstance(diagram.lone_head, Delta) for diagram, _ in term[0].parts)
-    )
-    return bool(scalar) and (is_rational(scalar) or _holds(scalar, (), sizes=(2,)))
+@lru_cache(maxsize=256)
+def is_regular(leading: Polynomial, pair: tuple[str, ...] = ()) -> bool:
+    """Whether a scalar is non-zero, or the matrix with this `pair` of labels invertible, in every row."""
+    if len(leading) == 1 and is_rational(leading):
+        joining = [diagram for diagram in leading.diagrams if set(pair) & diagram.labels.keys()]
+        has_delta = any(isinstance(d.lone_head, Delta) for d in leading.diagrams if d not in joining)
+        if not has_delta and not pair:
+            return True
+        if not has_delta and len(joining) == 1 and all(label in joining[0].labels for label in pair):
+            ranges = {range_ for head in joining[0].heads for range_ in head.ranges}
+            if joining[0].lone_head or ranges == {PARAMETERS}:
+                return True
+    # Nearly every series is settled above, and then needs no NumPy.
+    from tensorlap.algebra.sampling import is_regular_at_samples
 
-
-def is_invertible(matrix: Polynomial, row: str, column: str) -> bool:
-    return _holds(matrix, (row, column), _SIZES)
-
-
-def _holds(polynomial: Polynomial, pair: tuple[str, ...], sizes: tuple[int, ...]) -> bool:
-    """Whether every eigenvalue is non-zero at each point where it is defined, and there is such a point."""
-    defined = False
-    for size in sizes:
-        for sign in _SIGNS:
-            point = _Point(size, sign)
-            try:
-                values = [(point.term(term) * c, _joins(term, pair)) for term, c in polynomial]
-            except (ArithmeticError, ValueError):
-                continue
-            defined = True
-            diagonal = sum(value for value, joined in values if joined)
-            along_ones = diagonal + size * sum(value for value, joined in values if not joined)
-            noise = _MARGIN * sum(abs(value) for value, _ in values)
-            if abs(along_ones) <= noise or (size > 1 and abs(diagonal) <= noise):
-                return False
-    return defined
-
-
-def _joins(term: Monomial, pair: tuple[str, ...]) -> bool:
-    return not pair or any(all(label in diagram.labels for label in pair) for diagram, _ in term.parts)
-
-
-class _Point:
-    def __init__(self, size: int, sign: int) -> None:
-        self.size = size
-        self.sign = sign
-
-    def term(self, term: Monomial) -> float:
-        factors = [math.pow(self._diagram(diagram), exponent) for diagram, exponent in term.parts]
-        return math.pow(1.37, term.power) * math.prod(factors)
-
-    def _diagram(self, diagram: Diagram) -> float:
-        value = math.prod(self._head(head) for head, _ in diagram.factors)
-        return value * self.size if diagram.has_sums and not diagram.labels else value
-
-    def _head(self, head: Head) -> float:
-        if isinstance(head, Constant):
-            return math.pi if head.name == "pi" else self.size
-        if not isinstance(head, Compound):
-            return 1.0 if isinstance(head, Delta) else self.sign * Random(head.key).uniform(0.5, 1.5)
-        inside = sum(self.term(term) * coefficient for term, coefficient in head.argument)
-        if isinstance(head, Function):
-            return (
-                math.exp(inside) if head.name == "exp" else math.log(inside) * (self.size if head.over else 1)
-            )
-        return 1 / inside if isinstance(head, Inverse) else inside
+    return is_regular_at_samples(leading, pair)

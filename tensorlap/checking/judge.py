@@ -11,12 +11,12 @@ from itertools import pairwise
 from math import inf
 from typing import Any
 
-from tensorlap.algebra import identities, witness
+from tensorlap.algebra import calculus, identities, witness
 from tensorlap.algebra.conditions import Condition, resolved
 from tensorlap.algebra.expander import Expander, Order
 from tensorlap.algebra.heads import AlgebraError
 from tensorlap.algebra.operations import is_random
-from tensorlap.algebra.polynomial import Monomial, Polynomial, Rational
+from tensorlap.algebra.polynomial import Group, Monomial, Polynomial, Rational
 from tensorlap.checking.report import Difference, Report, Status, Verdict
 from tensorlap.meaning.queries import Claim, Query
 from tensorlap.printing.expansion import Expansion
@@ -24,6 +24,7 @@ from tensorlap.printing.terms import Context
 
 _NOTICEABLE = 1e-6
 _MOST_TO_EVALUATE = 1200
+_FEW_DENOMINATORS = 6
 
 
 def judge(claims: Sequence[Claim]) -> Report:
@@ -40,9 +41,14 @@ def _claim(claim: Claim, expanders: dict[bool, Expander]) -> Verdict:
         with left.scope.placing_errors(left.span.to(right.span)):
             conditions = resolved(left.conditions | right.conditions, expander)
             difference = _difference(left, right, expander, coarser.limit)
-            if not difference or (not witness.is_rational(difference) and _vanishes(difference)):
+            gap = (
+                expander.expand(calculus.centred(difference), coarser.limit)
+                if is_random(difference)
+                else difference
+            )
+            status, notes = _decide(gap, coarser, conditions)
+            if status == "holds":
                 continue
-            status, notes = _weigh(difference, coarser, conditions)
             if verdict or status == "fails":
                 differences = _itemised(difference, left, expander, coarser.limit)
                 earlier = () if verdict else (f"Step {verdict.step} is undecided.",)
@@ -69,6 +75,19 @@ def _difference(left: Query, right: Query, expander: Expander, limit: Order) -> 
         if opened == written:
             raise
         return expander.expand(opened, limit)
+
+
+def _decide(
+    difference: Polynomial, side: Query, conditions: list[Condition]
+) -> tuple[Status, tuple[str, ...]]:
+    if not difference:
+        return "holds", ()
+    # Clearing denominators doubles the terms for each one, so with many a counterexample is sought first.
+    has_many = sum(isinstance(head, Group) for head in difference.heads) > _FEW_DENOMINATORS
+    weighed = _weigh(difference, side, conditions) if has_many or witness.is_rational(difference) else None
+    if (weighed is None or weighed[0] == "undecided") and _vanishes(difference):
+        return "holds", ()
+    return weighed or _weigh(difference, side, conditions)
 
 
 def _vanishes(difference: Polynomial) -> bool:

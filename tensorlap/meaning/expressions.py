@@ -24,7 +24,7 @@ from tensorlap.algebra.polynomial import (
     rational,
 )
 from tensorlap.errors import Span, TensorlapError
-from tensorlap.meaning.replacement import image_of
+from tensorlap.meaning.replacement import replacement
 from tensorlap.meaning.scope import Scope
 from tensorlap.meaning.symbols import Symbol
 from tensorlap.meaning.values import Value, added, closed, describe, joined, multiplied, scalar
@@ -96,12 +96,16 @@ class Reader:
             return closed(self._product(node.children, node.span))
         term = closed(self._product(factors, node.span))
         count = int(spelling.number(last.text.strip(), last.span))
-        return term.giving(arranged(term.polynomial, term.ranges, count))
+        # Letters that an enclosing sum binds are arranged only if there are no others.
+        free = {index: range_ for index, range_ in term.ranges.items() if index not in self.bound}
+        return term.giving(arranged(term.polynomial, free or term.ranges, count))
 
     def _product(self, items: Sequence[Node], span: Span) -> Value:
         factors = []
         for at, item in enumerate(items):
             operand = item.children[-1] if item.kind in ("times", "over") else item
+            if at + 1 < len(items):
+                _refuse_call(operand, items[at + 1], self.scope)
             sums = operand.kind == "summation"
             factor = self._summation(operand, items[at + 1 :]) if sums else self.value(operand)
             if item.kind == "over":
@@ -234,7 +238,9 @@ class Reader:
     def _with_own_indices(self, node: Node, count: int) -> Value:
         """An operand that keeps `count` indices to itself, even if an enclosing `sum` has their letters."""
         value = self.value(node)
-        return Reader(self.scope).value(node) if len(value.free) < count and self.bound else value
+        if len(value.free) >= count or not self.bound:
+            return value
+        return Reader(self.scope, self.bound.difference(Reader(self.scope).value(node).free)).value(node)
 
     def _matrix_function(self, node: Node) -> Value:
         matrix = self._with_own_indices(node.children[0], 2)
@@ -284,8 +290,7 @@ class Reader:
         for old, new in zip(names[::2], names[1::2]):
             if old.text in images:
                 raise TensorlapError(f"`{old.text}` is replaced twice", old.span)
-            images[old.text] = image_of(old, new, self.scope)
-            symbol = self.scope.lookup(new)
+            symbol, images[old.text] = replacement(old, new, self.scope)
             conditions, varies = conditions | symbol.conditions, varies or symbol.varies
         _refuse_loose_vector(operand, "`replace`", node.span, tuple(images))
         put = partial(calculus.replace, images=images)
@@ -333,12 +338,28 @@ def _refuse_misfit(symbol: Symbol, node: Node, ranges: tuple[str, ...]) -> None:
                 f"`{index}` runs over `{found}`, but `{symbol.name}` runs over `{wanted}` there.{hint}",
                 node.span,
             )
-    after = node.span.source.text[node.span.end : node.span.end + 6]
-    if "function" in symbol.kind and not ranges and after.startswith(("(", "\\left(")):
+
+
+def _refuse_call(name: Node, following: Node, scope: Scope) -> None:
+    """`h(x)` reads as a call, though `h (x + y)` and `h_ij(A_ij + B_ij)` are products."""
+    bracket = following.children[0] if following.kind == "power" else following
+    if name.kind != "reference" or bracket.kind != "group" or name.text not in scope.symbols:
+        return
+    touches = name.span.source.text[name.span.end : bracket.span.start] in ("", "\\!")
+    inside = bracket.unwrapped()
+    is_argument = not (name.lower or name.upper) or (
+        inside.kind == "reference" and not (inside.lower or inside.upper)
+    )
+    if (
+        touches
+        and is_argument
+        and "function" in scope.symbols[name.text].kind
+        and bracket.span.text.endswith(")")
+    ):
         raise TensorlapError(
-            f"`{symbol.name}` is already its value at the expansion point, and cannot be called. Write "
-            f"`shift({symbol.name}, step_i)` for another point, or `{symbol.name} * (...)` for a product",
-            node.span,
+            f"`{name.span.text}` is already its value at the expansion point, and cannot be called. Write "
+            f"`shift({name.span.text}, step_i)` for another point, or `*` before the bracket for a product",
+            name.span.to(bracket.span),
         )
 
 

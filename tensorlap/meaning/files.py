@@ -83,6 +83,10 @@ def _read(path: Path, use: Span | None) -> str:
     except UnicodeDecodeError as error:
         raise TensorlapError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8", use) from None
     except FileNotFoundError:
+        if use and path.name in bundled_names():
+            raise TensorlapError(
+                f"there is no file {path}. For the bundled one, drop the quotes", use
+            ) from None
         nearby = [*bundled_names(), *map(str, path.parent.glob(f"*{SUFFIX}"))]
         raise TensorlapError(f"there is no file {path}.{did_you_mean(str(path), nearby)}", use) from None
     except (OSError, ValueError) as error:

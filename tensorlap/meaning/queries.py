@@ -11,6 +11,7 @@ from tensorlap.algebra.series import SeriesExpander, exact_expander
 from tensorlap.errors import Span
 from tensorlap.meaning.expressions import Reader
 from tensorlap.meaning.scope import Scope
+from tensorlap.meaning.symbols import Symbol
 from tensorlap.meaning.values import Value, common_indices
 from tensorlap.syntax.parser import parse, source_of
 from tensorlap.syntax.tree import Node
@@ -48,6 +49,20 @@ def _query(value: Value, limit: Order, scope: Scope, ranges: dict[str, str]) -> 
     return Query(scope, value.span, value.polynomial, axes, limit, value.conditions)
 
 
+def _axes_of(symbol: Symbol, scope: Scope) -> dict[str, str]:
+    """A name's own letters, except where this file gives one of them another range."""
+    axes: dict[str, str] = {}
+    for letter, range_ in zip(symbol.letters, symbol.ranges):
+        spare = (
+            f"{stem}{k or ''}" for k in range(len(symbol.letters) + 1) for stem in (*scope.rows, *"ijklmpq")
+        )
+        options = (
+            other for other in (letter, *spare) if other == letter or other not in (*symbol.letters, *axes)
+        )
+        axes[next((other for other in options if scope.range_of(other) == range_), letter)] = range_
+    return axes
+
+
 def read_query(text: str, file_scope: Scope) -> Query:
     scope = file_scope.inner()
     node = parse(source_of(text, "<expression>"), "expression")
@@ -55,10 +70,9 @@ def read_query(text: str, file_scope: Scope) -> Query:
     if bare.kind == "reference" and not (bare.lower or bare.upper) and bare.text in scope.symbols:
         symbol = scope.symbols[bare.text]
         if symbol.letters:
-            polynomial = symbol.value(len(symbol.letters)).renamed(onto(symbol.letters))
-            return Query(
-                scope, node.span, polynomial, dict(zip(symbol.letters, symbol.ranges)), inf, symbol.conditions
-            )
+            axes = _axes_of(symbol, scope)
+            polynomial = symbol.value(len(axes)).renamed(onto(list(axes)))
+            return Query(scope, node.span, polynomial, axes, inf, symbol.conditions)
     value, limit = Reader(scope).series(node)
     return _query(value, limit, scope, value.ranges)
 

@@ -48,7 +48,8 @@ class Scope:
         if stem in self.symbols and self.symbols[stem].any_rank:
             return f" Indices are letters, as in `{stem}_ij`: a formula cannot name one component."
         words = ("exp", "log", "sqrt", "logdet", "inverse", "shift", "replace", "coefficient", "sum")
-        return did_you_mean(name, {*known, *words}) or " Declare it with `function`, `tensor` or `scalar`."
+        nearest = " Write `log`." if name == "ln" else did_you_mean(name, {*known, *words * (len(name) > 1)})
+        return nearest or " Declare it with `function`, `tensor` or `scalar`."
 
     def declare(self, symbol: Symbol, span: Span) -> None:
         if symbol.name in BUILT_IN or symbol.name == "delta":

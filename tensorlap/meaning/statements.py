@@ -1,13 +1,13 @@
 """Reads the statements of one file into a scope and a list of claims."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 from tensorlap.algebra import calculus
 from tensorlap.algebra.conditions import Condition
 from tensorlap.algebra.expander import Order
-from tensorlap.algebra.heads import slot_labels
+from tensorlap.algebra.heads import PARAMETERS, slot_labels
 from tensorlap.algebra.operations import COLUMN, FIRST, ROW, SECOND, Normal, is_random
 from tensorlap.algebra.polynomial import Polynomial, grouped, of_head
 from tensorlap.errors import Source, TensorlapError
@@ -123,7 +123,7 @@ class _Statements:
             hint = ""
             if any(index in value.rows for index in odd):
                 hint = " A row index is summed only by `sum`."
-            elif name.lower and not value.ranges:
+            elif len(name.lower) > 1 and not value.ranges:
                 hint = " `_` starts the indices, and cannot be part of a name."
             raise TensorlapError(
                 f"{listed(odd)} {'is' if len(odd) == 1 else 'are'} free on one side only: "
@@ -174,6 +174,8 @@ class _Statements:
                 "this covariance is not provably symmetric. Declare its matrix as `tensor S_ij symmetric`",
                 spread.span,
             )
+        if ranges[0] != PARAMETERS:  # A mean that lacks the row index is the same in every row.
+            mean = replace(mean, rows={**mean.rows, name.lower[0]: ranges[0]})
         vector = Normal(ranges, (0,), covariance, name.text, self._in_slots(name, mean))
         definite = Condition("definite", covariance.renamed({ROW: FIRST, COLUMN: SECOND}), ranges[0])
         conditions = mean.conditions | spread.conditions | {definite}
@@ -248,6 +250,11 @@ def _bare(name: Node, role: str) -> str:
 
 def _groups(name: Node, ranges: tuple[str, ...], symmetry: Node) -> tuple[int, ...]:
     sets = [spelling.indices(part.span.text, part.span) for part in symmetry.children] or [name.lower]
+    if symmetry.children and [len(indices) for indices in sets].count(1) > (len(sets) > 1):
+        raise TensorlapError(
+            "a comma separates groups, and a group of one index declares nothing. Write `symmetric(ij)`",
+            symmetry.span,
+        )
     named = [index for indices in sets for index in indices]
     groups = list(range(len(ranges)))
     for indices in sets:

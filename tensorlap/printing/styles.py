@@ -15,7 +15,7 @@ _UNPRINTED = re.compile(r"\\(left|right|mathrm|operatorname|frac)|(?<=\\)[A-Za-z
 class Text:
     def script(self, mark: str, indices: Sequence[str]) -> str:
         joined = "".join(indices)
-        if joined in GREEK or not joined.isalpha():
+        if joined.removeprefix("var") in GREEK or not joined.isalpha():
             return f"{mark}{{{' '.join(indices)}}}"
         return mark + joined if indices else ""
 

@@ -9,6 +9,12 @@ MISPLACED_COUNT = "a count such as `[3]` must end its term, as in `b_i mu_jk [3]
 
 
 def refuse_ambiguous(term: Node) -> None:
+    operators = [item for item in term.children if item.kind in ("times", "over")]
+    for operator, later in pairwise(operators):
+        if operator.kind == "over" and operator.children[-1].kind == "summation":
+            raise TensorlapError(
+                "it is unclear where this divisor ends. Put the sum in brackets", operator.span.to(later.span)
+            )
     for left, right in pairwise(term.children):
         both = left.span.to(right.span)
         if left.kind == "COUNT":

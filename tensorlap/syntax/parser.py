@@ -113,6 +113,8 @@ def _node(tree: Tree[Token] | Token, source: Source) -> Node:
         return _reference(parts, span)
     if kind in ("summation", "derivative"):
         return Node(kind, span, tuple(parts[2:]), lower=_indices(parts[1]))
+    if kind == "call" and source.text.startswith("\\sqrt[", span.start):
+        raise TensorlapError("write this root as a power, such as `x^(1/3)`", span)
     if kind == "call":
         return Node(kind, span, tuple(parts[1:]), text=parts[0].text)
     node = Node(kind, span, tuple(part for part in parts if part.kind not in _PUNCTUATION))

@@ -43,12 +43,14 @@ def script_body(text: str) -> str:
 
 def indices(body: str, span: Span) -> tuple[str, ...]:
     """The indices in `ijk`, `k1 k2`, `k_1 k_2` or `\\alpha\\beta`."""
-    if body in GREEK:
-        raise TensorlapError(
-            f"`{body}` could be one Greek index or {len(body)} Latin ones. "
-            f"Write `{GREEK[body]}`, or `{{{' '.join(body)}}}`",
-            span,
-        )
+    for word in body.split():
+        if (stem := word.rstrip("0123456789")).removeprefix("var") in GREEK or stem == "omicron":
+            letter = GREEK.get(stem.removeprefix("var"), "o")
+            raise TensorlapError(
+                f"`{stem}` could be one Greek index or {len(stem)} Latin ones. "
+                f"Write `{letter}`, or `{' '.join(stem)}` inside the braces",
+                span,
+            )
     if body.isascii() and body.isalpha():
         found = tuple(body)
     else:
