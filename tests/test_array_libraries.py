@@ -118,3 +118,17 @@ def test_the_dask_example():
     shapes = np.linspace(3, 50, 1000)
     # Stirling's series: the integrand exp(shape x - e^x) has these two corrections.
     np.testing.assert_allclose(example["corrections"](shapes), 1 / (12 * shapes) + 1 / (288 * shapes**2))
+
+
+def test_precision_and_batches_are_as_in_numpy(convert):
+    assert np.asarray(A2(h=H, n=convert(np.float32(5)))).dtype == np.float64
+    assert A2(h={k: convert(np.zeros((0, *array.shape))) for k, array in H.items()}, n=5).shape == (0,)
+    shared, _ = tl.parse("tensor A_ij, v_i").compile("A_ij", "v_i")(
+        A=convert(np.eye(2)), v=convert(np.ones((3, 2)))
+    )
+    assert not np.shares_memory(np.asarray(shared)[0], np.asarray(shared)[1])
+
+
+def test_a_factored_tensor_is_an_argument_of_jit():
+    h = dict.fromkeys(range(1, 7), tl.Factored(np.array([[1.0, 0], [1, 2], [0, 1]]), np.ones(3)))
+    assert jax.jit(lambda h: A2(h=h, n=5))(h) == pytest.approx(A2(h=h, n=5), rel=1e-4)

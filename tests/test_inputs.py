@@ -208,3 +208,32 @@ def test_memory_layout_changes_nothing(d, batch):
     expected = A2(h=h, n=3)
     for arranged in (np.asfortranarray, lambda array: np.repeat(array, 2, axis=-1)[..., ::2]):
         np.testing.assert_allclose(A2(h={k: arranged(array) for k, array in h.items()}, n=3), expected)
+
+
+def test_float32_rounding_is_allowed_beside_float64():
+    X = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+    T = np.einsum("ai,aj,ak->ijk", X, X, X, optimize=True)
+    assert not np.array_equal(T, T.swapaxes(0, 2))
+    assert PLAIN.compile("T_ijj v_i")(T=T, v=np.ones(3)).dtype == np.float64
+
+
+def test_a_diagonal_entry_near_zero_excuses_no_asymmetry():
+    T = np.ones((3, 3, 3))
+    T[0, 0, 0] = 1e-17
+    PLAIN.compile("T_ijj")(T=T * (1 + 1e-15 * np.random.default_rng(0).normal(size=T.shape)))
+    T[1, 1, 2] = 2
+    refused(PLAIN.compile("T_ijj"), "not symmetric", T=T)
+
+
+def test_a_second_cumulant_or_a_factored_hessian_sets_the_scale_of_noise():
+    noise = 1e-17 * np.random.default_rng(0).normal(size=(3, 3, 3))
+    assert abs(tl.load("edgeworth").compile("rho13")(kappa={2: np.eye(3), 3: noise})) < 1e-30
+    assert abs(A1(h={2: tl.Factored(np.eye(3), np.ones(3)), 3: noise, 4: np.zeros((3,) * 4)})) < 1e-30
+
+
+def test_object_arrays_are_looked_into_on_every_call():
+    formula = PLAIN.compile("v_i v_i v_j v_j")
+    assert formula(v=np.array([1.0, 2.0], object)) == 25
+    refused(formula, "real numbers", v=np.array([1.0, "3"], object))
+    assert formula(v=[Fraction(np.int64(10**10)), 0]) == 10**40
+    assert PLAIN.compile("sqrt(x)")(x=Fraction(2, 10**400)) == pytest.approx(2**0.5 * 1e-200, abs=0)

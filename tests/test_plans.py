@@ -140,3 +140,32 @@ def test_the_laplace_terms_fit_a_small_limit(h):
 def test_what_cannot_fit_is_refused_with_its_size_and_the_remedy():
     with pytest.raises(tl.TensorlapError, match=r"about \d+ GB.*memory_limit is 1.07 GB.*Pass memory_limit="):
         ROWS.compile("M")(**rows(100_000, 2))
+
+
+def test_work_on_shared_inputs_is_done_once():
+    h = factored(3000, 60)
+    formula = PAPER.compile("lambda2")
+    assert formula.explain(h=h, n=np.arange(1.0, 21)).flops < 1.01 * formula.explain(h=h, n=3).flops
+    distances = tl.parse("tensor S_ij symmetric, v_i").compile("v_i S^ij v_j")
+    v = np.random.default_rng(0).normal(size=(3000, 200))
+    result, peak = measured_peak(distances, S=2 * np.eye(200), v=v)
+    np.testing.assert_allclose(result, (v**2).sum(axis=1) / 2)
+    assert peak < 4 * v.nbytes
+
+
+def test_a_bracket_of_products_is_never_formed():
+    inputs = rows(50_000, 5)
+    X, w = inputs.values()
+    residuals = ROWS.compile("sum_b (delta_ab - M_ab) w_b")
+    assert residuals.explain(**inputs).flops < 200 * 50_000 * 5
+    np.testing.assert_allclose(residuals(**inputs), w - X @ np.linalg.lstsq(X, w)[0], atol=1e-10)
+    cumulants = {
+        f"kappa{r}": {k: np.broadcast_to(0.0, (30,) * (r + k)) for k in range(5 - r)} for r in (2, 3, 4)
+    }
+    assert tl.load("lawley").compile("epsilon").explain(**cumulants).flops < 20 * 30**5
+
+
+def test_a_long_chain_is_applied_to_its_vector():
+    chain = " ".join(f"A_{{i{k} i{k + 1}}}" for k in range(100))
+    formula = tl.parse("tensor A_ij, v_i").compile(chain + " v_i100")
+    assert formula.explain(A=np.eye(300), v=np.ones(300)).flops < 300 * 300**2

@@ -24,9 +24,10 @@ def explain(plan: Plan, arguments: Sequence[str]) -> Explanation:
     rows = [("step", "shape", "flops", "operation"), *_rows(plan.results, arguments, "t", "")]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     lines = [f"{a:<{widths[0]}}  {b:<{widths[1]}}  {c:>{widths[2]}}  {d}" for a, b, c, d in rows]
-    if plan.problems != 1:
+    problems = plan.budget.problems
+    if problems != 1:
         how = f"{plan.chunk:,} at a time with the batch axis last" if plan.chunk else "each by these steps"
-        lines.append(f"batch: {plan.problems:,} problems, {how}")
+        lines.append(f"batch: {problems:,} problems, {how}")
     lines.append(
         f"total: {plan.flops:,} flops, peak memory {describe_bytes(plan.peak_bytes)} beyond the inputs"
     )

@@ -18,7 +18,8 @@ from tensorlap.algebra.heads import groups_of
 from tensorlap.planning.builder import Builder, Operand
 
 _MOST_FOR_EXACT_SEARCH = 10
-_MOST_TO_SIMPLIFY = 64
+_MOST_TO_SIMPLIFY = 400
+_MOST_WITH_STARS = 64
 
 
 def contract(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> Operand:
@@ -73,7 +74,7 @@ def _stars(operands: Sequence[Operand], keep: Collection[Index]) -> list[Index]:
     return [
         hub
         for hub, positions in holders.items()
-        if len(positions) > 2 and hub not in keep and len(operands) <= _MOST_TO_SIMPLIFY
+        if len(positions) > 2 and hub not in keep and len(operands) <= _MOST_WITH_STARS
         if all(operands[p].step.rank == 1 or is_leg(operands[p], hub) for p in positions)
     ]
 
@@ -142,9 +143,10 @@ def _simplified(
 
     def safe_products() -> Iterator[tuple[bool, int, int, int, Operand]]:
         ends = Counter(index for operand in network for index in operand.indices)
-        for p, q in combinations(range(len(network)), 2):
+        neighbours = (combinations(held[:_MOST_FOR_EXACT_SEARCH], 2) for held in _holders(network).values())
+        for p, q in {pair for pairs in neighbours for pair in pairs}:
             left, right = set(network[p].indices), set(network[q].indices)
-            if left & right:
+            if p != q:
                 needed = _needed([network[p], network[q]], ends, keep)
                 shrinks = left == right or (
                     (left < right or right < left) and len(needed) < len(left | right)

@@ -1,6 +1,9 @@
 """Puts the planning passes together, and fits the result into memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
 
 from tensorlap import limits
 from tensorlap.algebra.operations import FIRST, SECOND, innermost_first
@@ -12,29 +15,16 @@ from tensorlap.planning.program import Program
 from tensorlap.planning.slicing import sliced
 from tensorlap.planning.steps import Step, in_order, peak_entries
 
-# Entries. A slice stays in the last-level cache, and a chunk of a batch in the one before it.
+# Entries, few enough for a slice or a chunk of a batch to stay in the last-level cache.
 _SLICE = 2**19
 _CHUNK = 2**19
+_SMALLEST_SLICE = 256
 _FEWEST_IN_CHUNK = 4
+_FEWEST_WORTHWHILE = 64
+#: Nanoseconds for each problem, below which running them one at a time cannot win.
+_QUICK = 50_000
 #: With more brackets and functions than this, planning from the outside in could recurse too deeply.
 _SHALLOW = 20
-
-
-@dataclass(frozen=True)
-class Plan:
-    #: The outputs, and then what each condition needs looked at.
-    results: list[Step]
-    #: The number of problems, and how many run at once with the batch axis last (0: one at a time).
-    problems: int
-    chunk: int
-    peak_bytes: int
-
-    @property
-    def flops(self) -> int:
-        chunks = -(-self.problems // self.chunk) if self.chunk else self.problems
-        return sum(
-            step.flops * (self.problems if step.batched else chunks) for step in in_order(self.results)
-        )
 
 
 @dataclass(frozen=True)
@@ -42,36 +32,88 @@ class Budget:
     problems: int
     item_bytes: int
     memory_limit: int
+    #: The positions of the arguments that differ between problems.
+    varying: frozenset[int]
+    #: Entries for each problem that must be copied out of inputs whose batch axes broadcast.
+    gathered: int
     #: Whether every problem's intermediates are held at once, as they are in JAX and PyTorch.
-    all_at_once: bool = False
+    all_at_once: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: The outputs, and then what each condition needs looked at.
+    results: list[Step]
+    outputs: int
+    budget: Budget
+    #: How many problems run at once with the batch axis last, or 0 for one at a time.
+    chunk: int = 0
+
+    @cached_property
+    def varying(self) -> set[Step]:
+        """The steps that differ between problems. The others are run once."""
+        found: set[Step] = set()
+        for step in in_order(self.results):
+            is_input = step.operation == "input"
+            if step.detail in self.budget.varying if is_input else not found.isdisjoint(step.operands):
+                found.add(step)
+        return found
+
+    @cached_property
+    def shared(self) -> list[Step]:
+        """The values that are the same for all problems, and that a result or a varying step needs."""
+        needed = [
+            *self.results,
+            *(a for step in in_order(self.results) if step in self.varying for a in step.operands),
+        ]
+        return [step for step in dict.fromkeys(needed) if step not in self.varying]
+
+    def total(self, cost: Callable[[Step], float]) -> float:
+        return sum(
+            cost(s) * (self.budget.problems if s in self.varying else 1) for s in in_order(self.results)
+        )
+
+    @property
+    def flops(self) -> int:
+        return int(self.total(lambda step: step.flops))
+
+    @property
+    def time(self) -> float:
+        return self.total(lambda step: step.time)
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        budget = self.budget
+        if budget.problems == 1:
+            return peak_entries(self.results) * budget.item_bytes
+        at_once = max(budget.problems, 1) if budget.all_at_once else self.chunk or 1
+        working = peak_entries([*self.shared, *self.results], dict.fromkeys(self.varying, at_once))
+        kept = [s for k, s in enumerate(self.results) if k < self.outputs or s in self.varying]
+        stored = 0 if budget.all_at_once else budget.problems * sum(step.size for step in kept)
+        return (working + stored + at_once * budget.gathered) * budget.item_bytes
 
 
 def make_plan(program: Program, setting: Setting, budget: Budget, with_conditions: bool) -> Plan:
     """A batch of small problems runs in chunks. Anything else runs a problem at a time, sliced to fit."""
 
-    def alone() -> list[Step]:
-        layouts = {head: _unbatched(layout) for head, layout in setting.layouts.items()}
-        return _lower(program, replace(setting, layouts=layouts), with_conditions)
+    def lowered(setting: Setting) -> Plan:
+        return Plan(_lower(program, setting, with_conditions), len(program.outputs), budget)
 
     can_chunk = all(isinstance(layout, Argument | FactoredArgument) for layout in setting.layouts.values())
+    together = None
     if setting.native and can_chunk and budget.problems >= _FEWEST_IN_CHUNK:
-        together = _chunked(_lower(program, setting, with_conditions), budget)
-        if together and _time(together) < 50_000 * budget.problems:
+        together = _chunked(lowered(setting))
+        if together and together.time < _QUICK * budget.problems:
             return together
-        single = _one_at_a_time(alone(), setting, budget)
-        return together if together and _time(together) < _time(single) else single
-    return _one_at_a_time(alone(), setting, budget)
+    layouts = {head: _unbatched(layout) for head, layout in setting.layouts.items()}
+    alone = lowered(replace(setting, layouts=layouts))
+    return together if together and together.time < alone.time else _sliced_to_fit(alone, setting)
 
 
 def _unbatched(layout: Layout) -> Layout:
     if isinstance(layout, FactoredArgument):
         return FactoredArgument(*(argument._replace(batched=False) for argument in layout))
     return layout._replace(batched=False) if isinstance(layout, Argument) else layout
-
-
-def _time(plan: Plan) -> float:
-    chunks = plan.problems / max(plan.chunk, 1)
-    return sum(step.time * (plan.problems if step.batched else chunks) for step in in_order(plan.results))
 
 
 def _lower(program: Program, setting: Setting, with_conditions: bool) -> list[Step]:
@@ -82,8 +124,12 @@ def _lower(program: Program, setting: Setting, with_conditions: bool) -> list[St
     for head in nest if len(nest) > _SHALLOW else ():
         lowering.prepare([head.argument])
     lowering.prepare(polynomials)
-    # Each output is a step of its own, so that no two results are one array.
-    results = [replace(lowering.polynomial(*output)) for output in program.outputs]
+    results: list[Step] = []
+    for output in program.outputs:
+        step = lowering.view(*output)
+        # A result must be memory of its own: neither an input, nor a view of one, nor another result.
+        is_new = step.operation in ("combine", "map") or len(step.operands) == 2 == len(step.subscripts)
+        results.append(step if is_new and step not in results else replace(lowering.polynomial(*output)))
     for requirement, subject, over in program.conditions if with_conditions else ():
         matrix = dict.fromkeys((FIRST, SECOND), over) if over else {}
         step = lowering.view(subject, {**matrix, **subject.labels})
@@ -96,44 +142,33 @@ def _lower(program: Program, setting: Setting, with_conditions: bool) -> list[St
     return results
 
 
-def _stored(results: list[Step], budget: Budget) -> int:
-    """Entries that hold a whole batch's results."""
-    return budget.problems * sum(step.size for step in results) if budget.problems != 1 else 0
-
-
-def _chunked(results: list[Step], budget: Budget) -> Plan | None:
-    widths = [step.size + step.scratch // 3 for step in in_order(results) if step.batched and step.operands]
-    chunk = min(budget.problems, max(_CHUNK // max(widths, default=1), 64))
+def _chunked(plan: Plan) -> Plan | None:
+    widths = [step.size + step.scratch // 3 for step in plan.varying if step.operands]
+    chunk = min(plan.budget.problems, max(_CHUNK // max(widths, default=1), _FEWEST_WORTHWHILE))
     while chunk >= _FEWEST_IN_CHUNK:
-        peak = (peak_entries(results, chunk) + _stored(results, budget)) * budget.item_bytes
-        if peak <= budget.memory_limit:
-            return Plan(results, budget.problems, chunk, peak)
+        if (fitted := replace(plan, chunk=chunk)).peak_bytes <= plan.budget.memory_limit:
+            return fitted
         chunk //= 2
     return None
 
 
-def _one_at_a_time(results: list[Step], setting: Setting, budget: Budget) -> Plan:
-    copies = max(budget.problems, 1) if budget.all_at_once else 1
-    stored = 0 if budget.all_at_once else _stored(results, budget)
-    room = (budget.memory_limit // budget.item_bytes - stored) // copies
-    # Arrays no larger than an input are cheap to keep, and would be made again in each loop.
-    inputs = [step.size for step in in_order(results) if step.operation == "input"]
-    factored = any(isinstance(layout, FactoredArgument) for layout in setting.layouts.values())
-    size = min(
-        room,
-        max(_SLICE, *inputs, 0) if setting.native and not factored else _SLICE if setting.native else room,
-    )
-    least = peak_entries(results)
-    while size >= 1 and sum(step.size for step in results) <= room:
-        fitted = sliced(results, size, max(size, min(room // 8, 32 * size)))
-        peak = peak_entries(fitted)
-        if peak <= room:
-            return Plan(fitted, budget.problems, 0, (peak * copies + stored) * budget.item_bytes)
-        least, size = min(least, peak), size // 4
-    needed = (least * copies + stored) * budget.item_bytes
+def _sliced_to_fit(plan: Plan, setting: Setting) -> Plan:
+    budget = plan.budget
+    room = budget.memory_limit // budget.item_bytes // (max(budget.problems, 1) if budget.all_at_once else 1)
+    # Other libraries slice only to fit. NumPy also slices for the cache, but an array no larger than a
+    # dense input is cheap to keep, and would be made again in each loop.
+    dense = [prod(layout.shape) for layout in setting.layouts.values() if isinstance(layout, Argument)]
+    size = max(min(room, max([_SLICE, *dense])) if setting.native else room, _SMALLEST_SLICE)
+    least = plan.peak_bytes
+    while size:
+        fitted = replace(plan, results=sliced(plan.results, size, max(size, min(room // 8, 32 * size))))
+        if fitted.peak_bytes <= budget.memory_limit:
+            return fitted
+        least = min(least, fitted.peak_bytes)
+        size = size // 4 if sum(step.size for step in plan.results) <= room else 0
     raise TensorlapError(
-        f"this needs about {describe_bytes(needed)} of working memory, and memory_limit is "
-        f"{describe_bytes(budget.memory_limit)}. Pass memory_limit={needed} or more to `compile`, split the "
+        f"this needs about {describe_bytes(least)} of working memory, and memory_limit is "
+        f"{describe_bytes(budget.memory_limit)}. Pass memory_limit={least} or more to `compile`, split the "
         "batch, or sum over a free index to make the result smaller"
     )
 

@@ -8,6 +8,7 @@ and its results are added up or joined. That bounds memory, and is faster too, a
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
+from math import prod
 
 from tensorlap.planning.steps import INDEXED, Step, in_order, peak_entries
 
@@ -40,7 +41,8 @@ class Loop:
         strided = [
             step for step in in_order(body) if step.operation == "input" and self.sliced[step.detail] - {0}
         ]
-        return peak_entries(body) + sum(step.size for step in [*body, *strided])
+        pieces = sum(prod(shape) for shape, axis in zip(self.shapes, self.joined) if axis is not None)
+        return peak_entries(body) + pieces + sum(step.size for step in [*body, *strided])
 
 
 def sliced(results: list[Step], slice_size: int, whole_size: int) -> list[Step]:

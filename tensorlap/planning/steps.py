@@ -3,7 +3,7 @@
 A step describes one problem. If it is `batched`, its array has one more axis, last, over problems.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import comb, prod
@@ -29,6 +29,8 @@ Labels = tuple[int, ...]
 
 #: Steps whose `subscripts` say how each axis of the result comes from the operands.
 INDEXED = ("contract", "combine", "map")
+
+_NUMPY_BUFFER = 8192
 
 # Rough times in nanoseconds. Only their ratios matter.
 _CALL = 800.0
@@ -110,8 +112,17 @@ class Step:
                 return sum(
                     a.size for a, labels in zip(self.operands, self.subscripts) if self._is_copied(labels)
                 )
+            case "contract" if not self.batched:
+                return 2 * min(self.size, _NUMPY_BUFFER) if self.rank > 1 else 0
             case "combine":
-                return 2 * self.size if len(self.operands) > 1 else 0
+                # Beside the running total stand the next one, and a term times its coefficient.
+                later = self.detail[1:]
+                return (
+                    self.size
+                    * ((len(later) > 1 or abs(self.detail[0]) != 1) + any(abs(c) != 1 for c in later))
+                    if later
+                    else 0
+                )
             case "map":
                 return self.size
             case "inverse" | "logdet" | "root":
@@ -180,20 +191,18 @@ def released_after(steps: list[Step], results: Iterable[Step]) -> dict[Step, lis
     return released
 
 
-def peak_entries(results: list[Step], problems: int = 1) -> int:
-    """The most entries that are held at once, not counting the inputs."""
+def peak_entries(results: list[Step], copies: Mapping[Step, int] | None = None) -> int:
+    """The most entries that are held at once, not counting the inputs. A step has 1 copy unless given."""
     steps = in_order(results)
     released = released_after(steps, results)
-
-    def copies(step: Step) -> int:
-        return problems if step.batched else 1
+    copies = copies or {}
 
     def held(step: Step) -> int:
-        return 0 if step.operation == "input" else step.size * copies(step)
+        return 0 if step.operation == "input" else step.size * copies.get(step, 1)
 
     live = peak = 0
     for step in steps:
         live += held(step)
-        peak = max(peak, live + step.scratch * copies(step))
+        peak = max(peak, live + step.scratch * copies.get(step, 1))
         live -= sum(map(held, released[step]))
     return peak

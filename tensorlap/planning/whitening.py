@@ -31,10 +31,14 @@ class Whitening:
             if isinstance(head, Inverse) or head in self._covariances:
                 # A tree costs one pass over each tensor, which is less than whitening one anew.
                 ready = (isinstance(head, Inverse) or head in self._tensors.roots) and all(
-                    len(indices) < 3 or self._tensors.is_factored(tensor.head) or self._at_hand(tensor, head)
+                    len(indices) < 2
+                    or tensor.head is head
+                    or self._tensors.is_factored(tensor.head)
+                    or self._at_hand(tensor, head)
                     for tensor, indices in network
                 )
-                if ready or cycles(network) > 0:
+                # Matrices alone share too little to pay for a Cholesky factor that is not needed anyway.
+                if ready or (cycles(network) > 0 and any(len(indices) > 2 for _, indices in network)):
                     return head
         return None
 

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from numbers import Integral
+from numbers import Rational, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlap.algebra.heads import Input
 from tensorlap.errors import TensorlapError, did_you_mean
-from tensorlap.running.foreign import library_of
-from tensorlap.running.sources import Array, DerivativeSource, Factored
+from tensorlap.running.foreign import library_of, setting_of
+from tensorlap.running.sources import DerivativeSource, Factored
 
 #: Python's own numbers take the precision of the arrays beside them.
 _PYTHON_NUMBERS = (int, float, bool, Fraction)
-_PYTHON_FLOAT = ((), np.dtype(float), True, False)
-_PYTHON_INTEGER = ((), np.dtype(int), True, False)
+_PYTHON_FLOAT = ((), np.dtype(float), "number")
+_PYTHON_INTEGER = ((), np.dtype(int), "number")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Collected(NamedTuple):
     places: tuple[int | tuple[int, int], ...]
     #: Everything that a plan depends on.
     signature: tuple[Any, ...]
+
+    def arrays(self) -> list[Any]:
+        """The arguments that have a precision of their own, which Python's numbers do not."""
+        return [array for array, kind in zip(self.arguments, self.signature) if kind[2] != "number"]
 
 
 def unknown_name(given: Mapping[str, Any], interface: Interface) -> TensorlapError:
@@ -90,53 +94,43 @@ def collect(heads: Sequence[Input], given: Mapping[str, Any]) -> Collected:
             places.append(len(values))
         values.append(value)
         names.append(head)
-    kinds = []
+    kinds: list[tuple[Any, ...]] = []
     for position, value in enumerate(values):
         # This runs on every call, so the usual inputs skip what only others need.
         if type(value) is np.ndarray and (dtype := value.dtype).kind == "f":
-            kinds.append((value.shape, dtype, False, False))
+            kinds.append((value.shape, dtype, "array"))
         elif type(value) is float or (type(value) is int and abs(value) < 2**53):
             values[position] = np.float64(value)
             kinds.append(_PYTHON_FLOAT if type(value) is float else _PYTHON_INTEGER)
         else:
             values[position] = as_array(value, str(names[position]))
-            kinds.append(_kind(values[position], value))
+            kinds.append(_kind(values[position], value, str(names[position])))
     return Collected(values, tuple(places), (*kinds, *places))
 
 
-def _kind(array: Any, value: Any) -> tuple[Any, ...]:
-    if type(array) is np.ndarray:
-        return (
-            array.shape,
-            array.dtype,
-            type(value) in _PYTHON_NUMBERS,
-            array.dtype == object and _is_exact(array),
-        )
+def _kind(array: Any, value: Any, name: str) -> tuple[Any, ...]:
+    """The shape, the type of the entries, and where the array came from."""
     if isinstance(array, DerivativeSource):
-        return (array.dimension,)
-    return (
-        array.shape,
-        array.dtype,
-        library_of(array),
-        str(getattr(array, "weak_type", None) or _device(array)),
-    )
-
-
-def _device(array: Array) -> object:
-    return array.device if library_of(array) == "torch" else None
-
-
-def _is_exact(array: Array) -> bool | None:
-    """True for Fractions, perhaps with integers; None for integers alone; False if there is a float."""
-    kinds = set(map(type, array.flat))
-    if not all(issubclass(kind, Integral | Fraction) for kind in kinds):
-        return False
-    return Fraction in kinds or None
+        return (array.dimension,), np.dtype(float), "array"
+    if library_of(array):
+        if "complex" not in str(array.dtype):
+            return array.shape, array.dtype, setting_of(array)
+    elif array.dtype.kind in "fiub":
+        return array.shape, array.dtype, "number" if type(value) in _PYTHON_NUMBERS else "array"
+    elif array.dtype == object:
+        types = set(map(type, array.flat))
+        if all(issubclass(each, Real) for each in types):
+            is_exact = all(issubclass(each, Rational) for each in types)
+            entries = float if not is_exact else object if Fraction in types else int
+            return array.shape, np.dtype(entries), "number" if type(value) in _PYTHON_NUMBERS else "objects"
+    raise TensorlapError(f"`{name}` must hold real numbers or Fractions, but its type is {array.dtype}")
 
 
 def as_array(value: Any, name: str) -> Any:
     if type(value) in _PYTHON_NUMBERS:
         return np.array(value)
+    if library_of(value) == "torch" and "strided" not in str(value.layout):
+        raise TensorlapError(f"`{name}` is a sparse tensor. Pass it dense")
     if isinstance(value, DerivativeSource) or library_of(value):
         return value
     if isinstance(value, Mapping):
@@ -145,23 +139,19 @@ def as_array(value: Any, name: str) -> Any:
         raise TensorlapError(f"`{name}` has masked entries. Fill them or drop their rows")
     try:
         return np.asarray(value)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise TensorlapError(f"`{name}` is not a rectangular array of numbers: {error}") from None
 
 
 def precision(collected: Collected) -> np.dtype[Any]:
-    kinds = collected.signature[: len(collected.arguments)]
-    if any(len(kind) == 1 for kind in kinds):
-        return np.dtype(np.float64)
-    numpy = [kind for kind in kinds if isinstance(kind[2], bool)]
-    has_float = any(
-        dtype.kind == "f" or (dtype.kind == "O" and exact is False) for _, dtype, _, exact in numpy
-    )
-    if not has_float and any(exact for *_, exact in numpy):
+    """For NumPy: exact if there are Fractions and no floats, and float32 if every array is."""
+    kinds = [kind for kind in collected.signature[: len(collected.arguments)] if isinstance(kind[2], str)]
+    letters = {dtype.kind for _, dtype, _ in kinds}
+    if "O" in letters and "f" not in letters:
         return np.dtype(object)
-    strong = [dtype for _, dtype, weak, _ in numpy if not weak]
-    single = strong and all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in strong)
-    return np.dtype(np.float32 if single else np.float64)
+    arrays = [dtype for _, dtype, origin in kinds if origin != "number"]
+    is_single = arrays and all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in arrays)
+    return np.dtype(np.float32 if is_single else np.float64)
 
 
 def converted(array: Any, dtype: np.dtype[Any]) -> Any:
@@ -175,4 +165,9 @@ def converted(array: Any, dtype: np.dtype[Any]) -> Any:
     return array if array.ndim else array[()]
 
 
-_to_fraction = np.frompyfunc(lambda x: x if type(x) is Fraction else Fraction(int(x)), 1, 1)
+def _fraction(x: Any) -> Fraction:
+    """With Python's integers above and below: NumPy's would overflow."""
+    return Fraction(int(x.numerator), int(x.denominator)) if isinstance(x, Fraction) else Fraction(int(x))
+
+
+_to_fraction = np.frompyfunc(_fraction, 1, 1)

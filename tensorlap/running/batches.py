@@ -1,12 +1,14 @@
 """Runs a plan over batch axes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from tensorlap.planning.plan import Plan
-from tensorlap.planning.steps import in_order
+from tensorlap.planning.steps import Step, in_order
 from tensorlap.running.binding import Binding
 from tensorlap.running.executor import runner
 from tensorlap.running.foreign import ForeignKernels
@@ -17,62 +19,100 @@ from tensorlap.running.sources import Array
 _LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
+def batch_runner(plan: Plan, binding: Binding, kernels: NumpyKernels | ForeignKernels) -> Runner:
+    """Outputs have the batch axes. A condition's result has them only if it differs between problems."""
+    run = _over_batch(plan, binding, kernels) if binding.batch else runner(plan.results, kernels)
+    if isinstance(kernels, ForeignKernels):
+        return kernels.finished(run, any(step.operation == "loop" for step in in_order(plan.results)))
+    # glibc returns freed blocks to the system, and so faults each slice in afresh, until it has once
+    # freed a block as large. This one is never touched, and spares up to half of a sliced plan's time.
+    np.empty(min(plan.peak_bytes, _LARGEST_KEPT_BLOCK), np.uint8)
+    return run
+
+
+def _over_batch(plan: Plan, binding: Binding, kernels: NumpyKernels | ForeignKernels) -> Runner:
+    count = len(binding.ranks)
+    # The steps that vary read what is shared as further arguments.
+    moved = {s: Step("input", (), s.shape, s.groups, detail=count + k) for k, s in enumerate(plan.shared)}
+    for step in in_order(plan.results):
+        if step in plan.varying:
+            moved[step] = replace(step, operands=tuple(moved[operand] for operand in step.operands))
+    varying = [step for step in plan.results if step in plan.varying]
+    once, each = runner(plan.shared, kernels), runner([moved[step] for step in varying], kernels)
+    xp, batch = kernels.xp, binding.batch
+
+    def run(arguments: Sequence[Array]) -> list[Array]:
+        plain = [
+            None if k in binding.varying else _without_batch(a, binding.ranks[k])
+            for k, a in enumerate(arguments)
+        ]
+        shared = once(plain)
+        found = dict(zip(plan.shared, shared))
+        if not plan.budget.problems:
+            found |= {step: kernels.cast(np.zeros((0, *step.shape))) for step in varying}
+        elif varying:
+            mapped = _vmapped if isinstance(kernels, ForeignKernels) else _in_chunks
+            found |= zip(varying, mapped(each, arguments, [*plain, *shared], plan, binding, kernels))
+        results = []
+        for position, step in enumerate(plan.results):
+            if step in plan.varying:
+                results.append(found[step].reshape(batch + step.shape))
+            elif position < plan.outputs:
+                results.append(xp.broadcast_to(found[step], batch + step.shape) * 1)
+            else:
+                results.append(found[step])
+        return results
+
+    return run
+
+
 def _index_shape(array: Array, rank: int) -> tuple[int, ...]:
     return tuple(array.shape[array.ndim - rank :])
 
 
-def _is_shared(array: Array, rank: int) -> bool:
-    """Whether one value serves every problem."""
-    return not hasattr(array, "shape") or prod(array.shape[: array.ndim - rank]) == 1
+def _without_batch(array: Array, rank: int) -> Array:
+    return array.reshape(_index_shape(array, rank))[()] if hasattr(array, "shape") else array
 
 
 def _selector(array: Array, rank: int, batch: tuple[int, ...]) -> Callable[[int | slice], Array]:
     """Gets problems by their place in the flattened batch, and never copies the whole array."""
-    if _is_shared(array, rank):
-        shared = array.reshape(_index_shape(array, rank))[()] if isinstance(array, np.ndarray) else array
-        return lambda problems: shared
     shape = _index_shape(array, rank)
     if array.shape == (*batch, *shape) and (len(batch) == 1 or array.flags.c_contiguous):
         return array.reshape(prod(batch), *shape).__getitem__
-    spread, places = np.broadcast_to(array, batch + shape), np.arange(prod(batch))
-    return lambda problems: spread[np.unravel_index(places[problems], batch)]
+    spread = np.broadcast_to(array, batch + shape)
+    return lambda problems: spread[
+        np.unravel_index(np.r_[problems] if isinstance(problems, slice) else problems, batch)
+    ]
 
 
-def numpy_runner(plan: Plan, binding: Binding, kernels: NumpyKernels) -> Runner:
-    run = runner(plan.results, kernels)
-    # glibc returns freed blocks to the system, and so faults each slice in afresh, until it has once
-    # freed a block as large. This one is never touched, and spares up to half of a sliced plan's time.
-    np.empty(min(2 * plan.peak_bytes, _LARGEST_KEPT_BLOCK), np.uint8)
-    if not binding.batch:
-        return run
-    starts = range(0, plan.problems, plan.chunk or 1)
-
-    def run_batch(arguments: Sequence[Array]) -> list[Array]:
-        selectors = [_selector(array, rank, binding.batch) for array, rank in zip(arguments, binding.ranks)]
-        results = [np.empty((plan.problems, *step.shape), kernels.dtype) for step in plan.results]
-        for start in starts:
-            problems = slice(start, start + plan.chunk) if plan.chunk else start
-            for result, step, part in zip(
-                results, plan.results, run([select(problems) for select in selectors])
-            ):
-                result[problems] = np.moveaxis(part, -1, 0) if step.batched and step.rank else part
-        return [result.reshape(binding.batch + step.shape) for result, step in zip(results, plan.results)]
-
-    return run_batch
+def _in_chunks(
+    each: Runner, arguments: Sequence[Array], shared: list[Array], plan: Plan, binding: Binding, kernels: Any
+) -> list[Array]:
+    total = plan.budget.problems
+    selectors = {k: _selector(arguments[k], binding.ranks[k], binding.batch) for k in binding.varying}
+    steps = [step for step in plan.results if step in plan.varying]
+    results = [np.empty((total, *step.shape), kernels.dtype) for step in steps]
+    for start in range(0, total, plan.chunk or 1):
+        problems = slice(start, min(start + plan.chunk, total)) if plan.chunk else start
+        for position, select in selectors.items():
+            shared[position] = select(problems)
+        for result, step, part in zip(results, steps, each(shared)):
+            result[problems] = np.moveaxis(part, -1, 0) if step.batched and step.rank else part
+    return results
 
 
-def foreign_runner(plan: Plan, binding: Binding, kernels: ForeignKernels) -> Runner:
-    run = runner(plan.results, kernels)
+def _vmapped(
+    each: Runner, arguments: Sequence[Array], shared: list[Array], plan: Plan, binding: Binding, kernels: Any
+) -> list[Array]:
+    positions = sorted(binding.varying)
+    shapes = [_index_shape(arguments[k], binding.ranks[k]) for k in positions]
+    flat = [
+        kernels.xp.broadcast_to(arguments[k], binding.batch + shape).reshape((plan.budget.problems, *shape))
+        for k, shape in zip(positions, shapes)
+    ]
 
-    def run_batch(arguments: Sequence[Array]) -> list[Array]:
-        flat, axes = [], []
-        for array, rank in zip(arguments, binding.ranks):
-            shape = _index_shape(array, rank)
-            axes.append(None if _is_shared(array, rank) and plan.problems != 1 else 0)
-            spread = array if axes[-1] is None else kernels.xp.broadcast_to(array, binding.batch + shape)
-            flat.append(spread.reshape(shape if axes[-1] is None else (plan.problems, *shape)))
-        results = kernels.vmap(lambda *one: run(one), tuple(axes))(*flat)
-        return [result.reshape(binding.batch + step.shape) for result, step in zip(results, plan.results)]
+    def one(*arrays: Array) -> list[Array]:
+        own = dict(zip(positions, arrays))
+        return each([own.get(position, array) for position, array in enumerate(shared)])
 
-    has_loops = any(step.operation == "loop" for step in in_order(plan.results))
-    return kernels.finished(run_batch if binding.batch else run, has_loops)
+    return kernels.vmap(one)(*flat)

@@ -6,7 +6,7 @@ None of this reads an array's values, so it is done even with `validate=False`.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tensorlap.planning.layouts import Argument, FactoredArgument, Layout, Sourc
 from tensorlap.planning.program import Program
 from tensorlap.running.arguments import Collected, Interface, as_array, precision
 from tensorlap.running.foreign import library_of
-from tensorlap.running.sources import Array, DerivativeSource, Factored
+from tensorlap.running.sources import DerivativeSource, Factored
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Binding:
     names: list[str]
     ranks: list[int]
     batch: tuple[int, ...]
+    #: The positions of the arguments that differ between problems.
+    varying: frozenset[int]
+    #: Entries for each problem that are copied out of arguments whose batch axes broadcast.
+    gathered: int
     #: "numpy", "jax" or "torch".
     library: str
     #: NumPy's precision. `object` is exact.
@@ -62,7 +66,6 @@ def bind(program: Program, interface: Interface, given: Mapping[str, Any], colle
 
     def argument(position: int, name: str, ranges: Sequence[str]) -> Argument:
         shape = tuple(arguments[position].shape)
-        _refuse_unreal(arguments[position], name)
         sizes.read(name, shape, ranges)
         names[position], ranks[position] = names[position] or name, len(ranges)
         split = len(shape) - len(ranges)
@@ -89,10 +92,14 @@ def bind(program: Program, interface: Interface, given: Mapping[str, Any], colle
             layouts[head] = argument(place, str(head), head.ranges)
     _complete(sizes, program, interface, given)
     arrays = {k: array for k, array in enumerate(arguments) if not isinstance(array, DerivativeSource)}
-    batch = _batch_shape({names[k]: tuple(a.shape)[: a.ndim - ranks[k]] for k, a in arrays.items()})
+    batches = {k: tuple(array.shape)[: array.ndim - ranks[k]] for k, array in arrays.items()}
+    batch = _batch_shape({names[k]: shape for k, shape in batches.items()})
+    varying = frozenset(k for k, shape in batches.items() if prod(shape) != 1)
+    spread = [k for k in varying if batches[k] != batch]
+    gathered = sum(prod(arrays[k].shape[len(batches[k]) :]) + 2 * len(batch) + 1 for k in spread)
     lengths = {range_: length for range_, (length, _) in sizes.known.items()}
     library = _library(arguments, names)
-    return Binding(layouts, lengths, names, ranks, batch, library, precision(collected))
+    return Binding(layouts, lengths, names, ranks, batch, varying, gathered, library, precision(collected))
 
 
 def _complete(sizes: _Sizes, program: Program, interface: Interface, given: Mapping[str, Any]) -> None:
@@ -118,17 +125,6 @@ def _spare_arrays(ranges: tuple[str, ...], value: Any) -> list[tuple[tuple[str, 
         for entry, array in entries
         if isinstance(entry, int) and array is not None
     ]
-
-
-def _refuse_unreal(array: Array, name: str) -> None:
-    if isinstance(array, np.ndarray | np.generic):
-        real = array.dtype.kind in "fiub" or (
-            array.dtype == object and all(isinstance(x, Real) for x in array.flat)
-        )
-    else:
-        real = "complex" not in str(array.dtype)
-    if not real:
-        raise TensorlapError(f"`{name}` must hold real numbers or Fractions, but its type is {array.dtype}")
 
 
 def _batch_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:

@@ -14,10 +14,10 @@ from tensorlap.planning.plan import Budget, Plan, make_plan
 from tensorlap.planning.program import Program
 from tensorlap.running import validation
 from tensorlap.running.arguments import Collected, Interface, collect, converted, unknown_name
-from tensorlap.running.batches import foreign_runner, numpy_runner
+from tensorlap.running.batches import batch_runner
 from tensorlap.running.binding import Binding, bind
 from tensorlap.running.exact import ExactKernels
-from tensorlap.running.foreign import KERNELS, ForeignKernels, library_of
+from tensorlap.running.foreign import KERNELS, ForeignKernels
 from tensorlap.running.numpy_kernels import NotDefinite, NumpyKernels
 from tensorlap.running.script import Runner
 from tensorlap.running.sources import Array
@@ -61,8 +61,10 @@ class Compiled:
             )
         plan, collected = self._specialised(given)
         try:
-            arguments = plan.convert(collected.arguments)
-            results = self._checked(plan, arguments, given) if self._validate else plan.run(arguments)
+            if self._validate:
+                results = self._checked(plan, collected.arguments, given)
+            else:
+                results = plan.run(plan.convert(collected.arguments))
         except OverflowError:
             raise TensorlapError(
                 "a number is too large for floating point. Pass Fractions for an exact result"
@@ -76,11 +78,12 @@ class Compiled:
 
     def _checked(self, plan: "_Specialised", arguments: list[Array], given: Mapping[str, Any]) -> list[Array]:
         validation.check_zeros(self._interface.zeros, given)
-        validation.check_inputs(arguments, plan.binding)
-        results = plan.run(arguments)
+        ready = plan.convert(arguments.copy())
+        validation.check_inputs(arguments, ready, plan.binding, given)
+        results = plan.run(ready)
         outputs = results[: len(self._program.outputs)]
         for condition, result in zip(self._program.conditions, results[len(outputs) :]):
-            validation.check_condition(condition, result, plan.binding.batch)
+            validation.check_condition(condition, result)
         for output in outputs:
             validation.check_output(output, plan.binding.batch)
         return outputs
@@ -100,9 +103,7 @@ class Compiled:
             if plan is None:
                 if len(self._plans) > _MOST_PLANS:
                     self._plans = {}
-                plan = _Specialised(
-                    self._program, binding, collected.arguments, self._validate, self._memory_limit
-                )
+                plan = _Specialised(self._program, binding, collected, self._validate, self._memory_limit)
                 self._plans[key] = self._plans[full_key] = plan
         return plan, collected
 
@@ -119,7 +120,7 @@ class _Specialised:
         self,
         program: Program,
         binding: Binding,
-        arguments: Sequence[Array],
+        collected: Collected,
         validate: bool,
         memory_limit: int,
     ) -> None:
@@ -129,14 +130,18 @@ class _Specialised:
         self._kernels: NumpyKernels | ForeignKernels
         foreign, exact = binding.library != "numpy", binding.dtype == object
         if foreign:
-            self._kernels = KERNELS[binding.library]([array for array in arguments if library_of(array)])
+            self._kernels = KERNELS[binding.library](collected.arrays())
         else:
             self._kernels = ExactKernels() if exact else NumpyKernels(binding.dtype)
         self._native = not (foreign or exact)
         item_bytes = _BYTES_PER_FRACTION if exact and not foreign else self._kernels.dtype.itemsize
-        self._budget = Budget(prod(binding.batch), item_bytes, memory_limit, all_at_once=foreign)
+        self._budget = Budget(
+            prod(binding.batch), item_bytes, memory_limit, binding.varying, binding.gathered, foreign
+        )
         self._unready = [
-            k for k, array in enumerate(arguments) if exact or getattr(array, "dtype", None) != binding.dtype
+            k
+            for k, array in enumerate(collected.arguments)
+            if exact or getattr(array, "dtype", None) != binding.dtype
         ]
         self.first_choice = self._plan(whiten=self._native)
 
@@ -147,18 +152,13 @@ class _Specialised:
         except RecursionError:
             raise TensorlapError("definitions are nested too deeply here to plan") from None
 
-    def _runner(self, plan: Plan) -> Runner:
-        if isinstance(self._kernels, ForeignKernels):
-            return foreign_runner(plan, self.binding, self._kernels)
-        return numpy_runner(plan, self.binding, self._kernels)
-
     @cached_property
     def _first(self) -> Runner:
-        return self._runner(self.first_choice)
+        return batch_runner(self.first_choice, self.binding, self._kernels)
 
     @cached_property
     def _unwhitened(self) -> Runner:
-        return self._runner(self._plan(whiten=False))
+        return batch_runner(self._plan(whiten=False), self.binding, self._kernels)
 
     def convert(self, arguments: list[Any]) -> list[Array]:
         if isinstance(self._kernels, ForeignKernels):

@@ -84,4 +84,10 @@ def _power(x: Number, exponent: Rational) -> Number:
     if isinstance(x, float):
         return x**exponent
     root = Fraction(x) if exponent.denominator == 1 else exact_root(x, exponent.denominator)
-    return float(x) ** exponent if root is None else root**exponent.numerator
+    if root is not None:
+        return root**exponent.numerator
+    # The power of two is taken out first, as a Fraction can lie far outside the range of a float.
+    twos = (x.numerator.bit_length() - x.denominator.bit_length()) // exponent.denominator
+    return math.ldexp(
+        float(x / Fraction(2) ** (twos * exponent.denominator)) ** exponent, twos * exponent.numerator
+    )

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,13 @@ def library_of(array: object) -> str | None:
         if isinstance(array, getattr(sys.modules.get(name), kind, ())):
             return name
     return None
+
+
+def setting_of(array: Array) -> tuple[Any, ...]:
+    """What decides a plan's precision and place, besides the array's shape and type."""
+    if library_of(array) == "jax":
+        return "jax", getattr(array, "weak_type", False), sys.modules["jax"].config.jax_enable_x64
+    return "torch", array.device
 
 
 def on_host(array: Array) -> Array | None:
@@ -44,7 +50,7 @@ class ForeignKernels(Kernels):
 
     dtype: Any
 
-    def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+    def vmap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         raise NotImplementedError
 
     def finished(self, run: Runner, has_loops: bool) -> Runner:
@@ -63,16 +69,15 @@ class JaxKernels(ForeignKernels):
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.jax = sys.modules["jax"]
         super().__init__(self.jax.numpy)
-        self.dtype = self.xp.result_type(
-            float, *(a if a.dtype.kind in "fV" else self.xp.result_type(float) for a in arrays)
-        )
-        self.dtype = self.xp.promote_types(self.dtype, "float32")
+        widest = self.xp.result_type(float)
+        dtypes = (array if array.dtype.kind in "fV" else widest for array in arrays)
+        self.dtype = self.xp.promote_types(self.xp.result_type(float, *dtypes), "float32")
 
     def cast(self, array: Array) -> Array:
         return self.xp.asarray(array, self.dtype)
 
-    def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
-        return self.jax.vmap(function, axes)
+    def vmap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self.jax.vmap(function)
 
     def finished(self, run: Runner, has_loops: bool) -> Runner:
         def precise(arguments: Sequence[Array]) -> list[Array]:
@@ -90,9 +95,9 @@ class TorchKernels(ForeignKernels):
     def __init__(self, arrays: Sequence[Array]) -> None:
         torch = sys.modules["torch"]
         super().__init__(torch)
-        dtypes = [array.dtype if array.is_floating_point() else torch.float64 for array in arrays]
-        self.dtype = reduce(torch.promote_types, dtypes, torch.float32)
-        devices = {array.device for array in arrays}
+        is_single = all("float" in str(array.dtype) and array.dtype.itemsize <= 4 for array in arrays)
+        self.dtype = torch.float32 if is_single else torch.float64
+        devices = {array.device for array in arrays if library_of(array)}
         if len(devices) > 1:
             raise TensorlapError(
                 f"the inputs are on different devices: {', '.join(sorted(map(str, devices)))}"
@@ -104,8 +109,8 @@ class TorchKernels(ForeignKernels):
             return array.to(self.dtype)
         return self.xp.tensor(np.array(array), dtype=self.dtype, device=self.device)
 
-    def vmap(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
-        return self.xp.vmap(function, axes)
+    def vmap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self.xp.vmap(function)
 
     def invert_stack(self, matrices: Array) -> Array:
         return self.xp.linalg.inv_ex(matrices).inverse

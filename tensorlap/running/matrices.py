@@ -42,9 +42,9 @@ def faults(stack: Array, requirement: str) -> Array:
         )
         return found
     scaled = _unit_diagonal(matrices)
-    singular = ~(np.linalg.cond(scaled) < worst)
+    singular = ~(np.linalg.cond(scaled, 1) < worst)
     for other in (scaled, matrices) if singular.any() else ():
-        singular &= ~(np.linalg.cond(_balanced(other)) < worst)
+        singular &= ~(np.linalg.cond(_balanced(other), 1) < worst)
     negative = (requirement == "determinant") & (np.linalg.slogdet(scaled)[0] < 0)
     found[doubtful] = np.where(singular, Fault.SINGULAR, np.where(negative, Fault.NEGATIVE_DETERMINANT, 0))
     return found

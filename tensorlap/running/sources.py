@@ -1,8 +1,10 @@
 """Derivatives that are not given as dense arrays."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,16 @@ class Factored:
 
     X: Array
     w: Array
+
+    def __post_init__(self) -> None:
+        if "jax" in sys.modules:
+            _register_with_jax()
+
+
+@cache
+def _register_with_jax() -> None:
+    """Lets a `Factored` be an argument of `jax.jit`, `jax.grad` and `jax.vmap`."""
+    sys.modules["jax"].tree_util.register_dataclass(Factored, data_fields=["X", "w"], meta_fields=[])
 
 
 class DerivativeSource(Mapping[int, Any]):

@@ -4,7 +4,7 @@ A quick test contracts the array with fixed probes that give zero for a symmetri
 accepts. Whatever it doubts goes to the careful test, which compares entries and can name one.
 
 Entries are compared in units in which every parameter has the same scale, so that a change of units
-changes no verdict. The scales come from a function's Hessian, or else from the array's own diagonal.
+changes no verdict. The scales come from a Hessian or a second cumulant, or else the array's own diagonal.
 """
 
 from functools import lru_cache
@@ -21,6 +21,8 @@ from tensorlap.running.sources import Array
 _TOLERANCE = {4: 1e-3, 8: 1e-8}
 #: The quick test is this much stricter, as a probe may happen to be small at the wrong entry.
 _MARGIN = 30
+_ROUNDINGS = 64
+_LARGEST_TRUSTED = 100
 _SMALL = 2**14
 _BLOCK = 2**20
 
@@ -57,22 +59,20 @@ def _diagonal(array: Array, rank: int) -> Array:
     return np.abs(np.einsum(array, [..., *[0] * rank], [..., 0]))
 
 
-def _scales(array: Array, rank: int, hessian: Array | None) -> Array:
-    """The scale of each parameter along the last `rank` axes, or 0 where nothing shows it."""
-    return _diagonal(array, rank) ** (1 / rank) if hessian is None else np.sqrt(_diagonal(hessian, 2))
+def matches_its_twins(array: Array, groups: tuple[int, ...]) -> bool:
+    """The quickest test for a small array: entries that agree digit for digit do so in any units."""
+    if array.dtype == object or not 0 < array.size <= _SMALL or len(set(groups)) > 1:
+        return False
+    twins = _twins(array.shape[-1], len(groups))
+    flat = array.reshape(-1, len(twins))
+    first = flat.take(twins, axis=1)
+    return bool((np.abs(flat - first) <= np.abs(first) * _TOLERANCE[array.itemsize]).all())
 
 
-def surely_fine(array: Array, groups: tuple[int, ...], hessian: Array | None) -> bool:
-    """The quick test, for finiteness as well as symmetry."""
+def surely_fine(array: Array, groups: tuple[int, ...], units: Array | None) -> bool:
+    """The quick test, for finiteness as well as symmetry. `units` has a scale for each parameter."""
     if array.dtype == object or not array.size:
         return False
-    if array.size <= _SMALL and len(set(groups)) == 1:
-        # Entries that match their twins digit for digit do so in any units, and few are quick to compare.
-        twins = _twins(array.shape[-1], len(groups))
-        flat = array.reshape(-1, len(twins))
-        first = flat.take(twins, axis=1)
-        if (np.abs(flat - first) <= np.abs(first) * _TOLERANCE[array.itemsize]).all():
-            return True
     for axes in symmetric_sets(groups):
         rank = len(axes)
         moved = np.moveaxis(array, axes, range(-rank, 0))
@@ -80,16 +80,15 @@ def surely_fine(array: Array, groups: tuple[int, ...], hessian: Array | None) ->
             moved = moved.T
         stack = moved.reshape(-1, *moved.shape[-rank:])
         diagonal = _diagonal(stack, rank).T.copy()
-        fits = hessian is not None and hessian.shape[:-2] == moved.shape[:-rank]
-        scales = _scales(stack, rank, hessian if fits else None).reshape(len(stack), -1).T.copy()
+        scales = diagonal ** (1 / rank) if units is None else units.reshape(len(stack), -1).T.copy()
         if stack[0].size <= _SMALL:
             # The probe is shared, so a problem whose units differ from the typical ones must do better.
             typical = np.exp(np.log(scales[:, :: max(1, len(stack) // 16)]).mean(axis=1))
             gaps = np.abs(stack.reshape(len(stack), -1) @ _null_probe(typical, rank).astype(array.dtype))
             gaps /= (scales / typical[:, None]).min(axis=0) ** rank
         else:
-            gaps = np.array([_reduced_gap(tensor, units) for tensor, units in zip(stack, scales.T)])
-        size = (diagonal / scales**rank).max(axis=0)
+            gaps = np.array([_reduced_gap(tensor, own) for tensor, own in zip(stack, scales.T)])
+        size = np.minimum((diagonal / scales**rank).max(axis=0), _LARGEST_TRUSTED)
         doubtful = ~(gaps <= size * (_TOLERANCE[array.itemsize] / _MARGIN))
         if doubtful.all() or (doubtful.any() and not _all_fine(stack[doubtful], scales.T[doubtful])):
             return False
@@ -142,19 +141,18 @@ def _reduced_gap(tensor: Array, scales: Array) -> float:
     return float(np.maximum(np.abs(difference).max(), _reduced_gap(from_last, scales))) * size ** (count / 2)
 
 
-def find_asymmetry(array: Array, groups: tuple[int, ...], hessian: Array | None) -> Asymmetry | None:
+def find_asymmetry(array: Array, groups: tuple[int, ...], units: Array | None) -> Asymmetry | None:
     """The careful test, for an array that is finite."""
     for axes in symmetric_sets(groups) if array.size else ():
         if array.dtype == object:
             found = _compare_exactly(array, axes)
-        else:
-            moved = np.moveaxis(array, axes, range(-len(axes), 0))
-            fits = hessian is not None and hessian.shape[:-2] in ((), array.shape[: array.ndim - len(groups)])
-            scales = _scales(moved, len(axes), hessian if fits else None)
+        elif units is not None:
             # In a Hessian's units, a tensor this small is rounding noise around an exact zero.
-            noise = 100 * np.finfo(array.dtype).eps if fits and scales.all() else 0
+            found = _compare(array, axes, len(groups), units, 100 * np.finfo(array.dtype).eps * units.all())
+        else:
+            diagonal = _diagonal(np.moveaxis(array, axes, range(-len(axes), 0)), len(axes))
             others = tuple(range(array.ndim - len(groups), array.ndim - len(axes)))
-            found = _compare(array, axes, len(groups), scales if fits else scales.max(axis=others), noise)
+            found = _compare(array, axes, len(groups), diagonal.max(axis=others) ** (1 / len(axes)), 0)
         if found:
             return found
     return None
@@ -185,12 +183,16 @@ def _compare(array: Array, axes: list[int], rank: int, scales: Array, noise: flo
     largest = np.maximum(
         scaled.max(axis=index_axes, keepdims=True), -scaled.min(axis=index_axes, keepdims=True)
     )
-    allowed = np.broadcast_to(_TOLERANCE[array.itemsize] * largest + noise, array.shape)
+    # A diagonal entry near zero makes its neighbours huge in these units, and they must not excuse the
+    # rest: an entry is held to its own size or the diagonal's, unless it is lost in the largest's rounding.
+    tolerance, rounding = _TOLERANCE[array.itemsize], _ROUNDINGS * np.finfo(array.dtype).eps
+    floor = np.broadcast_to(tolerance * np.minimum(largest, 1) + rounding * largest + noise, array.shape)
     rows = max(1, _BLOCK // prod(array.shape[1:]))
     for p, q in pairwise(axes):
         for start in range(0, len(array), rows):
             block = slice(start, start + rows)
-            if entry := first_true(np.abs(scaled[block] - scaled.swapaxes(p, q)[block]) > allowed[block]):
+            gaps = np.abs(scaled[block] - scaled.swapaxes(p, q)[block])
+            if entry := first_true(gaps > tolerance * np.abs(scaled[block]) + floor[block]):
                 return _swapped((entry[0] + start, *entry[1:]), p, q)
     return None
 

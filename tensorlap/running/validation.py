@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorlap.algebra.conditions import Condition
 from tensorlap.algebra.heads import Input
+from tensorlap.algebra.operations import FIRST, SECOND
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.layouts import Argument, FactoredArgument
 from tensorlap.planning.program import LARGE_PARAMETER, Output, Program
@@ -37,23 +38,44 @@ def _where(element: Sequence[int]) -> str:
     return f" in batch element {element[0] if len(element) == 1 else tuple(element)}" if element else ""
 
 
-def check_inputs(arguments: Sequence[Array], binding: Binding) -> None:
-    hosted = [None if isinstance(a, DerivativeSource) else on_host(a) for a in arguments]
-    dense = {
-        h: hosted[at.position]
-        for h, at in binding.layouts.items()
-        if isinstance(h, Input) and isinstance(at, Argument)
-    }
-    hessians = {
-        head.name: array for head, array in dense.items() if head.varies and head.entry == head.rank == 2
-    }
+def check_inputs(
+    passed: Sequence[Array], converted: Sequence[Array], binding: Binding, given: Mapping[str, Any]
+) -> None:
+    def values(position: int) -> Array | None:
+        """A float32 array is judged as one, even where the plan runs in float64."""
+        dtype = getattr(passed[position], "dtype", None)
+        is_single = dtype is not None and dtype.itemsize == 4 and "float" in str(dtype)
+        return on_host(passed[position] if is_single else converted[position])
+
     parts = {a.position for at in binding.layouts.values() if isinstance(at, FactoredArgument) for a in at}
     for position in sorted(parts):
-        if hosted[position] is not None:
-            _check_finite(hosted[position], binding.names[position], binding.ranks[position])
-    for head, array in dense.items():
-        if array is not None:
-            _check_dense(np.asarray(array), head, hessians.get(head.name) if head.rank > 2 else None)
+        if (array := values(position)) is not None:
+            _check_finite(array, binding.names[position], binding.ranks[position])
+    for head, layout in binding.layouts.items():
+        if (
+            isinstance(head, Input)
+            and isinstance(layout, Argument)
+            and (array := values(layout.position)) is not None
+        ):
+            _check_dense(np.asarray(array), head, given)
+
+
+def _units(head: Input, shape: tuple[int, ...], given: Mapping[str, Any]) -> Array | None:
+    """The scale of each parameter, if a Hessian or a second cumulant came with this higher-order array."""
+    second = given[head.name].get(2) if head.rank == head.entry and head.rank > 2 else None
+    try:
+        if isinstance(second, Factored):
+            weights, rows = (np.asarray(on_host(part), float) for part in (second.w, second.X))
+            diagonal = np.einsum("...a,...ai,...ai->...i", weights, rows, rows)
+        else:
+            diagonal = np.einsum("...ii->...i", np.asarray(on_host(second), float))
+        batch = shape[: len(shape) - head.rank]
+        if diagonal.ndim > len(batch) + 1:
+            diagonal = diagonal[(0,) * (diagonal.ndim - len(batch) - 1)]
+        units = np.sqrt(np.abs(np.broadcast_to(diagonal, (*batch, shape[-1]))))
+    except (TypeError, ValueError, IndexError):
+        return None  # It is absent, traced or of the wrong shape, and is refused elsewhere if it is needed.
+    return units if np.isfinite(units).all() else None
 
 
 def _check_finite(array: Array, name: str, rank: int) -> None:
@@ -65,19 +87,22 @@ def _check_finite(array: Array, name: str, rank: int) -> None:
         raise TensorlapError(f"`{name}` holds {value}{at}{_where(entry[:split])}. Every entry must be finite")
 
 
-def _check_dense(array: Array, head: Input, hessian: Array | None) -> None:
+def _check_dense(array: Array, head: Input, given: Mapping[str, Any]) -> None:
     is_symmetric = len(set(head.groups)) < head.rank
-    if is_symmetric and symmetry.surely_fine(array, head.groups, hessian):
+    if is_symmetric and symmetry.matches_its_twins(array, head.groups):
+        return
+    units = _units(head, array.shape, given) if is_symmetric else None
+    if is_symmetric and symmetry.surely_fine(array, head.groups, units):
         return
     _check_finite(array, str(head), head.rank)
     if head is LARGE_PARAMETER and (element := symmetry.first_true(array <= 0)) is not None:
         raise TensorlapError(f"`n` must be positive, but is {array[element]}{_where(element)}")
-    if found := symmetry.find_asymmetry(array, head.groups, hessian):
+    if found := symmetry.find_asymmetry(array, head.groups, units):
         split = array.ndim - head.rank
         first, second = (f"{list(entry[split:])} is {array[entry]}" for entry in found)
         raise TensorlapError(
             f"`{head}` is not symmetric{_where(found.first[:split])}: entry {first}, but {second}. If it "
-            "came from finite differences, symmetrise it by averaging over the orders of its symmetric axes: "
+            "came from finite differences or an inverse, symmetrise it by averaging over its axes' orders: "
             "sum(T.transpose(p) for p in itertools.permutations(range(T.ndim))) / math.factorial(T.ndim)"
         )
 
@@ -97,7 +122,7 @@ def check_zeros(zeros: Sequence[Input], given: Mapping[str, Any]) -> None:
             )
 
 
-def check_condition(condition: Condition, result: Array, batch: tuple[int, ...]) -> None:
+def check_condition(condition: Condition, result: Array) -> None:
     """`result` is the condition's matrix, or the number of times that its scalar breaks it."""
     result = on_host(result)
     if result is None:
@@ -108,7 +133,8 @@ def check_condition(condition: Condition, result: Array, batch: tuple[int, ...])
             message = _SCALAR_FAULTS[condition.requirement]
             raise TensorlapError(message.format(names=_names(condition), where=_where(element)))
         return
-    matrices = np.moveaxis(result, (len(batch), len(batch) + 1), (-2, -1))
+    batch_axes = result.ndim - len({FIRST, SECOND, *condition.subject.labels})
+    matrices = np.moveaxis(result, (batch_axes, batch_axes + 1), (-2, -1))
     found = faults(matrices.reshape(-1, *matrices.shape[-2:]), condition.requirement).reshape(
         matrices.shape[:-2]
     )
@@ -120,7 +146,7 @@ def check_condition(condition: Condition, result: Array, batch: tuple[int, ...])
             else f"a matrix made from {_names(condition)}"
         )
         raise TensorlapError(
-            f"{subject} " + _MATRIX_FAULTS[Fault(found[element])].format(where=_where(element[: len(batch)]))
+            f"{subject} " + _MATRIX_FAULTS[Fault(found[element])].format(where=_where(element[:batch_axes]))
         )
 
 
