@@ -9,63 +9,66 @@ import time
 from pathlib import Path
 
 import numpy as np
-import opt_einsum
+from opt_einsum import RandomGreedy, contract_expression, get_symbol
 
 
 def _operands(term, factored):
-    """For each operand of a term, its derivative order (0 for the inverse Hessian), part and indices."""
-    operands, offset = [], 0
+    """For each operand of a term: its (function, order, part), and its indices. Order 0 is h's inverse."""
+    operands, offset = [], 20
     for diagram, exponent in sorted(term.monomial.parts, key=lambda part: part[0].key):
         for _ in range(exponent):
             for head, indices in diagram.factors:
-                order = 0 if head.inverts else head.rank
-                letters = "".join(opt_einsum.get_symbol(offset + index) for index in indices)
+                name, order = ("h", 0) if head.inverts else (head.name, head.rank)
+                letters = "".join(i if isinstance(i, str) else get_symbol(offset + i) for i in indices)
                 if factored and order:
-                    row = opt_einsum.get_symbol(200 + len(operands))
-                    operands += [(order, "w", row), *((order, "X", row + letter) for letter in letters)]
+                    row = get_symbol(200 + len(operands))
+                    operands += [((name, order, "w"), row), *(((name, order, "X"), row + i) for i in letters)]
                 else:
-                    operands.append((order, "dense", letters))
-            offset += sum(head.rank for head, _ in diagram.factors) // 2
+                    operands.append(((name, order, "dense"), letters))
+            offset += sum(head.rank for head, _ in diagram.factors)
     return operands
 
 
-def einsum_peer(expansion, h, xp=np):
-    """One cached opt_einsum expression for each merged diagram of a formula in h, as a function of (h, n)."""
-    factored = hasattr(h[2], "X")
-    batch = "" if factored or h[2].ndim == 2 else opt_einsum.get_symbol(500)
+def einsum_peer(expansion, inputs, xp=np):
+    """One cached opt_einsum expression for each merged diagram. It is called as tensorlap's formula is."""
+    factored = hasattr(inputs["h"][2], "X")
+    batch = "" if factored or inputs["h"][2].ndim == 2 else get_symbol(500)
 
-    def arrays_of(h):
-        if not factored:
-            return {(0, "dense"): xp.linalg.inv(h[2])} | {(k, "dense"): array for k, array in h.items()}
-        parts = {(k, name): getattr(tensor, name) for k, tensor in h.items() for name in "Xw"}
-        return parts | {(0, "dense"): xp.linalg.inv((h[2].X.T * h[2].w) @ h[2].X)}
+    def arrays_of(h, **others):
+        if factored:
+            arrays = {("h", k, part): getattr(tensor, part) for k, tensor in h.items() for part in "Xw"}
+        else:
+            arrays = {(name, k, "dense"): a for name, f in (others | {"h": h}).items() for k, a in f.items()}
+        return arrays | {("h", 0, "dense"): xp.linalg.inv((h[2].X.T * h[2].w) @ h[2].X if factored else h[2])}
 
-    shapes = {key: array.shape for key, array in arrays_of(h).items()}
+    shapes = {
+        key: array.shape for key, array in arrays_of(**{k: x for k, x in inputs.items() if k != "n"}).items()
+    }
     terms = []
     for term in expansion:
-        operands = _operands(term, factored)
-        equation = ",".join(batch + letters for *_, letters in operands) + "->" + batch
-        keys = [operand[:2] for operand in operands]
+        keys, subscripts = zip(*_operands(term, factored))
+        free = "".join(sorted(label for diagram, _ in term.monomial.parts for label in diagram.labels))
+        equation = ",".join(batch + letters for letters in subscripts) + "->" + batch + free
         # The exact search would take hours on a factored term's twenty operands.
-        search = opt_einsum.RandomGreedy(max_repeats=128) if factored else "dp"
-        expression = opt_einsum.contract_expression(equation, *map(shapes.get, keys), optimize=search)
+        search = RandomGreedy(max_repeats=128) if factored else "dp"
+        expression = contract_expression(equation, *map(shapes.get, keys), optimize=search)
         terms.append((float(term.coefficient), int(term.power), expression, keys))
 
-    def evaluate(h, n):
-        arrays = arrays_of(h)
+    def evaluate(n=1, **functions):
+        arrays = arrays_of(**functions)
         return sum(c * n**power * expression(*map(arrays.get, keys)) for c, power, expression, keys in terms)
 
     return evaluate
 
 
 def jax_peer(expansion, h, n):
-    """The same under jax.jit, compiled and with its inputs already JAX arrays. Takes no arguments."""
+    """The same under jax.jit, with its inputs already JAX arrays. Takes no arguments."""
     import jax
 
     jax.config.update("jax_enable_x64", True)
     arrays = {order: jax.numpy.asarray(array) for order, array in h.items()}
-    jitted = jax.jit(einsum_peer(expansion, arrays, jax.numpy))
-    return lambda: jitted(arrays, n).block_until_ready()
+    jitted = jax.jit(einsum_peer(expansion, {"h": arrays}, jax.numpy))
+    return lambda: jitted(h=arrays, n=n).block_until_ready()
 
 
 def form_executable():

@@ -30,8 +30,8 @@ COLUMNS = ("opt_einsum", "jax.jit", "tensorlap", "faster peer / tensorlap", "wit
 
 
 def compare(label, h, with_jax=True):
-    einsum = einsum_peer(A2, h)
-    peers = [lambda: einsum(h, N), *([jax_peer(A2, h, N)] if with_jax else [])]
+    einsum = einsum_peer(A2, {"h": h})
+    peers = [lambda: einsum(h=h, n=N), *([jax_peer(A2, h, N)] if with_jax else [])]
     ours = [lambda: UNCHECKED(h=h, n=N), lambda: CHECKED(h=h, n=N)]
     for contender in peers + ours:
         np.testing.assert_allclose(contender(), peers[0](), rtol=1e-7)
