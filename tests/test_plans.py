@@ -169,3 +169,14 @@ def test_a_long_chain_is_applied_to_its_vector():
     chain = " ".join(f"A_{{i{k} i{k + 1}}}" for k in range(100))
     formula = tl.parse("tensor A_ij, v_i").compile(chain + " v_i100")
     assert formula.explain(A=np.eye(300), v=np.ones(300)).flops < 300 * 300**2
+
+
+@pytest.mark.parametrize("limit", [400_000, 2**30])
+def test_a_symmetric_sum_over_rows_is_made_from_distinct_entries(limit):
+    h = factored(3000, 6)
+    terms = PAPER.compile("a1", "a2", memory_limit=limit)
+    assert "distinct products" in terms.explain(h=h, n=3)
+    np.testing.assert_allclose(terms(h=h, n=3), terms(h=dense(h), n=3), rtol=1e-9)
+    X, w = rows(3000, 5).values()
+    fifth = tl.parse("index a in N\ntensor Z_ia, w_a").compile("sum_a w_a Z_ia Z_ja Z_ka Z_la Z_ma")
+    np.testing.assert_allclose(fifth(Z=X.T, w=w), dense({5: tl.Factored(X, w)})[5], rtol=1e-9)

@@ -38,7 +38,10 @@ class _Role(NamedTuple):
 
 
 class Builder:
-    def __init__(self) -> None:
+    """A symmetric result of up to `most_packed` entries may be computed from its distinct ones."""
+
+    def __init__(self, most_packed: int) -> None:
+        self.most_packed = most_packed
         self._steps: dict[Hashable, Step] = {}
         self._products: dict[Hashable, tuple[Step, list[int]]] = {}
         self._age: dict[Step, int] = {}

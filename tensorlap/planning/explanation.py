@@ -85,6 +85,8 @@ def _describe(step: Step, operands: list[str]) -> str:
             return (
                 f"{operands[0]} with {step.detail} pair(s) traced by {operands[1]}, from its distinct entries"
             )
+        case "monomials":
+            return f"the distinct products of {step.detail} entries in each row of {operands[0]}"
         case "ask":
             return f"derivative {step.detail[0]} of {operands[0]}, with {step.detail[1]} pair(s) traced"
         case "loop":

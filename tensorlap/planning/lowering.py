@@ -17,8 +17,8 @@ from tensorlap.planning.whitening import Whitening
 
 
 class Lowering:
-    def __init__(self, setting: Setting, covariances: Collection[Head]) -> None:
-        self.builder = Builder()
+    def __init__(self, setting: Setting, covariances: Collection[Head], most_packed: int) -> None:
+        self.builder = Builder(most_packed)
         self._setting = setting
         self._tensors = Tensors(self.builder, setting, self.view)
         self._whitening = Whitening(self.builder, self._tensors, covariances)

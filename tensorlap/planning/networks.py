@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, reduce
 from itertools import combinations
+from math import comb
 
 from opt_einsum.paths import DynamicProgramming, greedy
 
@@ -94,7 +95,29 @@ def _dense_star(builder: Builder, star: Sequence[Operand], hub: Index) -> Operan
     result = builder.multiply(along_rows(weights + legs[:half]), along_rows(legs[half:]), ends)
     seats = {end: (leg.step, leg.indices.index(hub)) for end, leg in zip(ends, legs)}
     result.step.groups = groups_of([seats[end] for end in result.indices])
-    return result
+    if (
+        len(legs) < 3
+        or len(set(seats.values())) > 1
+        or result.step.batched
+        or result.step.size > builder.most_packed
+    ):
+        return result
+    # With equal legs each half is symmetric, and only its distinct entries are needed.
+    degrees = (half, len(legs) - half)
+    left, right = (_monomials(builder, legs[0], hub, degree, name) for degree, name in zip(degrees, ends))
+    packed = builder.multiply(along_rows([*weights, left]), right, ends)
+    order = degrees if packed.indices[0] == ends[0] else degrees[::-1]
+    whole = builder.step("unpack", [packed.step], result.step.shape, result.step.groups, detail=order)
+    return min(result, Operand(whole, result.indices), key=lambda way: builder.added_time(way.step))
+
+
+def _monomials(builder: Builder, leg: Operand, hub: Index, degree: int, name: Index) -> Operand:
+    if degree == 1:
+        return Operand(leg.step, tuple(index if index == hub else name for index in leg.indices))
+    labels = tuple(1 if index == hub else 2 for index in leg.indices)
+    rows, size = (leg.step.shape[labels.index(label)] for label in (1, 2))
+    shape = (comb(size + degree - 1, degree), rows)
+    return Operand(builder.step("monomials", [leg.step], shape, None, [labels], degree), (name, hub))
 
 
 def _legs_joined(

@@ -16,7 +16,7 @@ from tensorlap.planning.slicing import sliced
 from tensorlap.planning.steps import Step, in_order, peak_entries
 
 # Entries, few enough for a slice or a chunk of a batch to stay in the last-level cache.
-_SLICE = 2**19
+_SLICE = 2**20
 _CHUNK = 2**19
 _SMALLEST_SLICE = 256
 _FEWEST_IN_CHUNK = 4
@@ -97,7 +97,7 @@ def make_plan(program: Program, setting: Setting, budget: Budget, with_condition
     """A batch of small problems runs in chunks. Anything else runs a problem at a time, sliced to fit."""
 
     def lowered(setting: Setting) -> Plan:
-        return Plan(_lower(program, setting, with_conditions), len(program.outputs), budget)
+        return Plan(_lower(program, setting, budget, with_conditions), len(program.outputs), budget)
 
     can_chunk = all(isinstance(layout, Argument | FactoredArgument) for layout in setting.layouts.values())
     together = None
@@ -116,9 +116,11 @@ def _unbatched(layout: Layout) -> Layout:
     return layout._replace(batched=False) if isinstance(layout, Argument) else layout
 
 
-def _lower(program: Program, setting: Setting, with_conditions: bool) -> list[Step]:
+def _lower(program: Program, setting: Setting, budget: Budget, with_conditions: bool) -> list[Step]:
     definite = [c.subject.as_factor() for c in program.conditions if c.requirement == "definite"]
-    lowering = Lowering(setting, [factor[0] for factor in definite if factor])
+    # A packed result cannot be sliced, so it must be a small part of the memory.
+    most_packed = min(4 * _SLICE, budget.memory_limit // budget.item_bytes // 16) * setting.native
+    lowering = Lowering(setting, [factor[0] for factor in definite if factor], most_packed)
     polynomials = [output.polynomial for output in program.outputs]
     nest = innermost_first(polynomials)
     for head in nest if len(nest) > _SHALLOW else ():

@@ -106,11 +106,15 @@ def _choose_labels(steps: list[Step], streamed: set[Step], whole_size: int) -> d
         options = []
         for label, extent in step.extents.items():
             feeders = _feeders(step, label, streamed)
-            if extent > 1 and any(axes for _, axes in feeders):
+            possible = step.can_slice([label]) and all(feeder.can_slice(axes) for feeder, axes in feeders)
+            if extent > 1 and possible and any(axes for _, axes in feeders):
                 uncut = sum(feeder.size for feeder, axes in feeders if not axes)
                 fresh = sum(feeder.time for feeder, axes in feeders if (feeder, axes) not in cut)
                 strided = sum(min(axes, default=0) for _, axes in feeders)
                 options.append((uncut, fresh, -extent, strided, label))
+        if not options:
+            streamed.difference_update(step.operands)
+            continue
         labels[step] = min(options)[-1]
         feeders = _feeders(step, labels[step], streamed)
         cut.update(feeders)

@@ -21,6 +21,8 @@ Operation = Literal[
     "logdet",
     "root",  # L, where L L' is the operand, or its inverse if detail is true
     "trace",  # detail: how many pairs of a symmetric input meet a metric. Reads distinct entries only
+    "monomials",  # detail: a degree. For each row of a matrix, the distinct products of that many entries
+    "unpack",  # detail: the degrees of the monomials along each axis of a symmetric tensor's packed form
     "ask",  # detail: the order, and the number of traced pairs, to get from a source of derivatives
     "loop",  # detail: a slicing.Loop
     "pick",  # detail: which result of a loop
@@ -28,7 +30,7 @@ Operation = Literal[
 Labels = tuple[int, ...]
 
 #: Steps whose `subscripts` say how each axis of the result comes from the operands.
-INDEXED = ("contract", "combine", "map")
+INDEXED = ("contract", "combine", "map", "monomials")
 
 _NUMPY_BUFFER = 8192
 
@@ -68,6 +70,10 @@ class Step:
         pairs = zip(self.subscripts, self.operands)
         return {label: n for labels, operand in pairs for label, n in zip(labels, operand.shape)}
 
+    def can_slice(self, labels: Iterable[int]) -> bool:
+        """Monomials are made for some of the rows, but always all of them."""
+        return self.operation != "monomials" or set(labels) <= {1}
+
     @cached_property
     def is_matrix_product(self) -> bool:
         """Whether it is one matrix product, or a stack of ones big enough to be worth a call each."""
@@ -95,6 +101,8 @@ class Step:
                 return 2 * len(self.operands) * self.size
             case "map":
                 return self.size
+            case "monomials":
+                return self.size * (self.detail - 1)
             case "inverse" | "logdet" | "root":
                 matrix = self.operands[0]
                 return {"inverse": 6, "logdet": 1, "root": 3}[self.operation] * matrix.size * matrix.shape[0]
@@ -123,8 +131,10 @@ class Step:
                     if later
                     else 0
                 )
-            case "map":
+            case "map" | "unpack":
                 return self.size
+            case "monomials":
+                return self.size + self.operands[0].size
             case "inverse" | "logdet" | "root":
                 return 4 * self.operands[0].size
             case "trace":
@@ -143,9 +153,11 @@ class Step:
     @cached_property
     def time(self) -> float:
         """An estimate in nanoseconds for one problem, by which plans are compared."""
-        if self.operation == "trace":
+        if self.operation in ("monomials", "unpack"):
+            work = _COPY * self.size
+        elif self.operation == "trace":
             entries, weights = trace_work(self.operands[0].shape, self.detail)
-            work = _GATHER * (1.5 * entries + 2 * weights) + (0 if self.batched else 4 * self.detail * _CALL)
+            work = _GATHER * (1.5 * entries + 2 * weights) + (0 if self.batched else 5 * self.detail * _CALL)
         elif self.is_matrix_product or (self.operation not in INDEXED and not self.batched):
             work = _BLAS_FLOP * self.flops + _COPY * self.scratch
         elif self.operation == "load":

@@ -26,6 +26,9 @@ class Whitening:
 
     def metric_for(self, network: Network) -> Head | None:
         """The edge matrix to whiten by, if whitening pays."""
+        [(first, _), *others] = network
+        if not others and first.metric and self._at_hand(first, first.metric):
+            return first.metric
         edges = Counter(tensor.head for tensor, _ in network if tensor.head.is_edge and len(network) > 1)
         for head, _ in edges.most_common():
             if isinstance(head, Inverse) or head in self._covariances:
@@ -61,7 +64,7 @@ class Whitening:
             if tensor.head is metric:
                 continue
             is_whole = len(set(tensor.head.groups)) == 1 and all(index in middle for index in indices)
-            if is_whole and indices and not self._tensors.is_factored(tensor.head):
+            if is_whole and (indices or tensor.loops) and not self._tensors.is_factored(tensor.head):
                 operands.append(
                     Operand(self._fully(tensor, metric), tuple(middle[index] for index in indices))
                 )

@@ -16,7 +16,8 @@ from tensorlap.running.sources import DerivativeSource, Factored
 
 #: Python's own numbers take the precision of the arrays beside them.
 _PYTHON_NUMBERS = (int, float, bool, Fraction)
-_PYTHON_FLOAT = ((), np.dtype(float), "number")
+_FLOAT = np.dtype(float)
+_PYTHON_FLOAT = ((), _FLOAT, "number")
 _PYTHON_INTEGER = ((), np.dtype(int), "number")
 
 
@@ -36,9 +37,10 @@ class Interface:
 
 
 class Collected(NamedTuple):
+    #: One array for each input, which for a `Factored` is its weights, and then the matrices of rows.
     arguments: list[Any]
-    #: For each input, the position of its array, or those of its rows and weights.
-    places: tuple[int | tuple[int, int], ...]
+    #: For the position of each `Factored` input, that of its rows.
+    rows: dict[int, int]
     #: Everything that a plan depends on.
     signature: tuple[Any, ...]
 
@@ -74,38 +76,35 @@ def entry_of(given: Mapping[str, Any], head: Input) -> Any:
 
 
 def collect(heads: Sequence[Input], given: Mapping[str, Any]) -> Collected:
-    values: list[Any] = []
-    names: list[Input] = []
-    places: list[int | tuple[int, int]] = []
-    shared_rows: dict[int, int] = {}
-    for head in heads:
-        value = entry_of(given, head)
-        if value is None:
-            missing = ", ".join(f"`{other}`" for other in heads if entry_of(given, other) is None)
-            raise TensorlapError(f"missing input: {missing}. This formula needs {', '.join(map(str, heads))}")
-        if type(value) is Factored:
-            if id(value.X) not in shared_rows:
-                shared_rows[id(value.X)] = len(values)
-                values.append(value.X)
-                names.append(head)
-            places.append((shared_rows[id(value.X)], len(values)))
-            value = value.w
-        else:
-            places.append(len(values))
-        values.append(value)
-        names.append(head)
+    values = [entry_of(given, head) for head in heads]
     kinds: list[tuple[Any, ...]] = []
-    for position, value in enumerate(values):
+    factored: list[tuple[int, Factored]] = []
+    for value in values:
         # This runs on every call, so the usual inputs skip what only others need.
-        if type(value) is np.ndarray and (dtype := value.dtype).kind == "f":
-            kinds.append((value.shape, dtype, "array"))
-        elif type(value) is float or (type(value) is int and abs(value) < 2**53):
+        if type(value) is np.ndarray and value.dtype is _FLOAT:
+            kinds.append((value.shape, _FLOAT, "array"))
+            continue
+        position = len(kinds)
+        if type(value) is float or (type(value) is int and abs(value) < 2**53):
             values[position] = np.float64(value)
             kinds.append(_PYTHON_FLOAT if type(value) is float else _PYTHON_INTEGER)
-        else:
-            values[position] = as_array(value, str(names[position]))
-            kinds.append(_kind(values[position], value, str(names[position])))
-    return Collected(values, tuple(places), (*kinds, *places))
+            continue
+        if value is None:
+            missing = ", ".join(f"`{head}`" for head, each in zip(heads, values) if each is None)
+            raise TensorlapError(f"missing input: {missing}. This formula needs {', '.join(map(str, heads))}")
+        if type(value) is Factored:
+            factored.append((position, value))
+            value = value.w
+        values[position] = as_array(value, str(heads[position]))
+        kinds.append(_kind(values[position], value, str(heads[position])))
+    rows: dict[int, int] = {}
+    shared: dict[int, int] = {}
+    for position, tensor in factored:
+        rows[position] = shared.setdefault(id(tensor.X), len(values))
+        if rows[position] == len(values):
+            values.append(as_array(tensor.X, str(heads[position])))
+            kinds.append(_kind(values[-1], tensor.X, str(heads[position])))
+    return Collected(values, rows, (*kinds, *rows.items()))
 
 
 def _kind(array: Any, value: Any, name: str) -> tuple[Any, ...]:

@@ -72,16 +72,16 @@ def bind(program: Program, interface: Interface, given: Mapping[str, Any], colle
         return Argument(position, shape[split:], prod(shape[:split]) != 1)
 
     layouts: dict[Head, Layout] = {}
-    for head, place in zip(program.inputs, collected.places):
-        if isinstance(place, tuple):
+    for place, head in enumerate(program.inputs):
+        if (matrix := collected.rows.get(place)) is not None:
             if len(set(head.groups)) > 1 or len(set(head.ranges)) > 1:
                 raise TensorlapError(
                     f"a Factored is symmetric in all its indices, but `{head}` is not declared so"
                 )
-            rows = f"the rows of {names[place[0]] or f'{head}.X'}"
+            rows = f"the rows of {names[matrix] or f'{head}.X'}"
             columns = head.ranges[0] if head.ranges else f"the columns of {head}.X"
             layouts[head] = FactoredArgument(
-                argument(place[0], f"{head}.X", (rows, columns)), argument(place[1], f"{head}.w", (rows,))
+                argument(matrix, f"{head}.X", (rows, columns)), argument(place, f"{head}.w", (rows,))
             )
         elif isinstance(source := arguments[place], DerivativeSource):
             if head.entry != head.rank:

@@ -104,6 +104,26 @@ def tracer(step: Step, dtype: np.dtype[Any]) -> Kernel:
     return run
 
 
+def monomials(step: Step) -> Kernel:
+    rows_first = step.subscripts[0][0] == 1
+    first, *others = multisets(step.extents[2], step.detail)
+
+    def run(matrix: Array) -> Array:
+        columns = np.ascontiguousarray(matrix.T if rows_first else matrix)
+        products = columns.take(first, axis=0)
+        for indices in others:
+            products *= columns.take(indices, axis=0)
+        return products
+
+    return run
+
+
+def unpacker(step: Step) -> Kernel:
+    size = step.shape[0]
+    left, right = (unpacking(size, degree) for degree in step.detail)
+    return lambda packed: packed.take(left, axis=0).take(right, axis=-1)
+
+
 class _Block:
     """Some labels of a product, of which only one of each set of symmetric entries is visited."""
 

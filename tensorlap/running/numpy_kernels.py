@@ -91,6 +91,12 @@ class NumpyKernels(Kernels):
     def trace(self, step: Step, script: Script) -> Code:
         return script.call(distinct.tracer(step, self.dtype), step)
 
+    def monomials(self, step: Step, script: Script) -> Code:
+        return script.call(distinct.monomials(step), step)
+
+    def unpack(self, step: Step, script: Script) -> Code:
+        return script.call(distinct.unpacker(step), step)
+
     def ask(self, step: Step, script: Script) -> Code:
         order, loops = step.detail
         if loops:
