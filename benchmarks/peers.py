@@ -106,7 +106,10 @@ Local F = diagrams_(scalar,nothing,nothing,external,internal,{order + 1},0);
 
 
 def form_cubic_pairings(factors):
-    """`factors` cubic tensors against one moment, by `dd_` and `renumber 1`."""
+    """`factors` cubic tensors against one moment, by `dd_` and `renumber 1`.
+
+    The cheap `renumber 0` goes first, so that the exact one has hundreds of terms to try and not a million.
+    """
     vectors = ",".join(f"p{k},p{k},p{k}" for k in range(1, factors + 1))
     indices = "\n".join(f"id e(?a,p{k},?b) = e(?a,i{k},?b);" for k in range(1, factors + 1) for _ in range(2))
     return _run_form(f"""Vector p1,...,p{factors},u,v;
@@ -117,6 +120,9 @@ id u?.v? = e(u,v);
 {indices}
 id e(?a) = edge(?a);
 sum i1,...,i{factors};
+.sort
+renumber 0;
+.sort
 renumber 1;
 .end
 """)

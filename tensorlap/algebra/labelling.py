@@ -76,6 +76,9 @@ class _Search:
         return True
 
     def _leaf(self, order: Order, path: list[int]) -> int:
+        if not path:  # Twins alone were split, so there is no other leaf to compare with.
+            self.leaves[()] = order, path
+            return 0
         size = len(order)
         place = dict(zip(order, range(size)))
         entries = [

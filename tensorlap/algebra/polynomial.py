@@ -37,6 +37,8 @@ class Monomial(NamedTuple):
     parts: frozenset[tuple[Diagram, Rational]]
 
     def times(self, other: "Monomial") -> "Monomial":
+        if not (self.parts and other.parts):
+            return Monomial(rational(self.power + other.power), self.parts or other.parts)
         return monomial(self.power + other.power, (*self.parts, *other.parts))
 
     @property
@@ -100,6 +102,8 @@ class Polynomial:
     def __mul__(self, other: "Polynomial") -> "Polynomial":
         if len(self) * len(other) > limits.PRODUCTS:
             raise too_many_terms()
+        if ONE in (self, other):
+            return other if self == ONE else self
         return Polynomial((s.times(t), a * b) for s, a in self for t, b in other)
 
     def scaled(self, factor: Rational, power: Rational = 0) -> "Polynomial":

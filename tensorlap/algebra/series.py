@@ -104,8 +104,14 @@ class SeriesExpander(Expander):
         return min(map(self.order, expanded.terms), default=inf)
 
     def _truncated(self, expanded: Polynomial, limit: Order) -> Polynomial:
-        kept = [term for term in expanded if self.order(term[0]) < limit]
-        return expanded if len(kept) == len(expanded) else Polynomial(kept)
+        orders = list(map(self.order, expanded.terms))
+        # There are few different orders, and comparing with a Fraction is slow.
+        dropped = {order for order in set(orders) if order >= limit}
+        return (
+            Polynomial(t for t, order in zip(expanded, orders) if order not in dropped)
+            if dropped
+            else expanded
+        )
 
     def _times(self, left: Polynomial, right: Polynomial, limit: Order) -> Polynomial:
         ranked = sorted(right, key=lambda term: self.order(term[0]))
