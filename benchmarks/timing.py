@@ -39,7 +39,8 @@ def peak_bytes(function):
 
 def in_fresh_process(setup, statement):
     """The seconds that an expression takes with every cache cold, and its value as text."""
-    code = f"import time\n{setup}\nstart = time.perf_counter()\nvalue = {statement}\nprint(time.perf_counter() - start, value)"
+    lines = ["import time", setup, "start = time.perf_counter()", f"value = {statement}"]
+    code = "\n".join([*lines, "print(time.perf_counter() - start, value)"])
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     seconds, value = output.split(maxsplit=1)
     return float(seconds), value.strip()

@@ -132,3 +132,10 @@ def test_precision_and_batches_are_as_in_numpy(convert):
 def test_a_factored_tensor_is_an_argument_of_jit():
     h = dict.fromkeys(range(1, 7), tl.Factored(np.array([[1.0, 0], [1, 2], [0, 1]]), np.ones(3)))
     assert jax.jit(lambda h: A2(h=h, n=5))(h) == pytest.approx(A2(h=h, n=5), rel=1e-4)
+
+
+def test_derivatives_on_demand_are_held_to_an_assumed_mode():
+    log1 = tl.load("exact_mode").compile("log1")
+    assert log1(h=tl.derivatives(lambda x: (jax.numpy.exp(x) - x).sum(), [1e-9])) == pytest.approx(1 / 12)
+    with pytest.raises(tl.TensorlapError, match="assumed to be 0"):
+        log1(h=tl.derivatives(lambda x: (jax.numpy.exp(x) - x).sum(), [0.3]))

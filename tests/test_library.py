@@ -180,3 +180,10 @@ def test_mardia_gives_the_invariants_of_the_sample_cumulants():
     X = exact((indicators @ [[2, 1, 0], [0, 1, 5], [1, 0, 3]] + 7).tolist())
     measures = tl.load("mardia").compile("skewness", "kurtosis")(X=X)
     assert measures == (total - 3 * k + 2, total - 2 * k + 1)
+
+
+def test_mardia_refuses_a_constant_column():
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    X[:, 1] = 0.1
+    with pytest.raises(tl.TensorlapError, match="singular"):
+        tl.load("mardia").compile("skewness")(X=X)

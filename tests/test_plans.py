@@ -180,3 +180,12 @@ def test_a_symmetric_sum_over_rows_is_made_from_distinct_entries(limit):
     X, w = rows(3000, 5).values()
     fifth = tl.parse("index a in N\ntensor Z_ia, w_a").compile("sum_a w_a Z_ia Z_ja Z_ka Z_la Z_ma")
     np.testing.assert_allclose(fifth(Z=X.T, w=w), dense({5: tl.Factored(X, w)})[5], rtol=1e-9)
+
+
+def test_batches_of_larger_matrices():
+    A, T = (np.random.default_rng(0).normal(size=(300, *[8] * rank)) for rank in (2, 3))
+    formula = tl.parse("tensor A_ij, T_ijk").compile("A_ik A_kl A_jl", "sum_kl delta_il T_ljk T_mlk")
+    assert "batch axis last" in formula.explain(A=A, T=T)
+    chain, stacked = formula(A=A, T=T)
+    np.testing.assert_allclose(chain, A @ A @ A.mT, atol=1e-12)
+    np.testing.assert_allclose(stacked, np.einsum("zijk,zmik->zijm", T, T), atol=1e-12)

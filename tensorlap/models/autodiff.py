@@ -8,8 +8,7 @@ whole tensor has d^6 entries.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import combinations_with_replacement
-from math import comb, factorial, prod
+from math import comb, prod
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from tensorlap.errors import TensorlapError
 from tensorlap.models.arguments import parameter_vector, shown
 from tensorlap.models.jaxprs import Polygammas, import_jax, interpreted, replay, trace_in_float64
+from tensorlap.running.distinct import multisets, occurrences
 from tensorlap.running.sources import Array, DerivativeSource, Floats
 
 #: Nested differentiation doubles the program with each order.
@@ -216,8 +216,8 @@ class Derivatives(DerivativeSource):
                 "parameters. Ask for fewer corrections, or use `tl.glm` or `tl.Factored`"
             )
         signs, axes = _signed_axes(metric)
-        pairs, free = _multisets(d, loops), _multisets(d, max(rank - 1, 0))
-        weights = _arrangements(pairs) * signs[pairs].prod(axis=1)
+        pairs, free = multisets(d, loops).T, multisets(d, max(rank - 1, 0)).T
+        weights = occurrences(pairs.T) * signs[pairs].prod(axis=1)
         vectors = np.concatenate([axes, np.eye(d)])
         doubled = np.repeat(pairs, 2, axis=1)
         if not rank:
@@ -256,16 +256,6 @@ def affordable(d: int, order: int, loops: int) -> bool:
     directions = comb(d + loops - 1, loops) * comb(d + free - 1, free)
     entries = max(directions * d, d**rank)
     return order <= HIGHEST_ORDER and directions <= _MOST_DIRECTIONS and entries <= _MOST_ENTRIES
-
-
-def _multisets(d: int, size: int) -> NDArray[np.intp]:
-    return np.array(list(combinations_with_replacement(range(d), size)), np.intp)
-
-
-def _arrangements(multisets: NDArray[np.intp]) -> Floats:
-    """How many distinct orders each row has."""
-    repeats = np.tril(multisets[:, :, None] == multisets[:, None, :]).sum(axis=2)
-    return factorial(multisets.shape[1]) / repeats.prod(axis=1)
 
 
 def _signed_axes(metric: Floats) -> tuple[Floats, Floats]:

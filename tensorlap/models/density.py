@@ -78,7 +78,9 @@ class FunctionBlock(Blocks):
         return h[1][None], h[2][None]
 
     def derivatives(self, point: Floats, basis: Floats, highest: int) -> Derivatives:
-        return Derivatives(self._function, point[0], basis[0], factor=-1)
+        source = Derivatives(self._function, point[0], basis[0], factor=-1)
+        source.vouched = True  # The search for the mode has a finer test than the compiler's.
+        return source
 
     def along(self, point: Floats, directions: Floats, highest: int) -> dict[int, Floats]:
         h = self.derivatives(point, self._identity[None], highest)

@@ -18,7 +18,7 @@ def import_jax() -> Any:
         import jax.extend.core
     except ImportError:
         raise TensorlapError(
-            "differentiating a function needs JAX: pip install 'tensorlap[jax]'. `tl.glm` works without it"
+            "differentiating a function needs JAX: pip install jax. `tl.glm` works without it"
         ) from None
     return jax
 

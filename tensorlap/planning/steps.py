@@ -33,6 +33,8 @@ Labels = tuple[int, ...]
 INDEXED = ("contract", "combine", "map", "monomials")
 
 _NUMPY_BUFFER = 8192
+#: In a batch, matrices with sides this long repay moving the batch axis first.
+_WORTH_A_CALL = 8
 
 # Rough times in nanoseconds. Only their ratios matter.
 _CALL = 800.0
@@ -79,9 +81,10 @@ class Step:
         """Whether it is one matrix product, or a stack of ones big enough to be worth a call each."""
         if self.operation != "contract" or len(self.operands) != 2 or len(self.extents) == self.rank:
             return False
-        if all(operand.batched for operand in self.operands):
-            return False
         left, right = map(set, self.subscripts)
+        if all(operand.batched for operand in self.operands):
+            sides = (left - right, right - left, {label for label in left & right if label >= self.rank})
+            return min(prod(self.extents[label] for label in side) for side in sides) >= _WORTH_A_CALL
         if all(label >= self.rank for label in left & right):
             # Reordering a large array costs more than one inner product of it saves.
             return self.rank > 0 or self.flops < 10_000 or not any(map(self._is_copied, self.subscripts))
@@ -145,6 +148,8 @@ class Step:
 
     def _is_copied(self, labels: Labels) -> bool:
         """Whether an operand's axes must be reordered in memory before it is a matrix."""
+        if all(operand.batched for operand in self.operands):
+            return True
         summed = sorted(label for label in labels if label >= self.rank)
         kept = sorted(label for label in labels if label < self.rank)
         stacked = [label for label in kept if all(label in s for s in self.subscripts)]

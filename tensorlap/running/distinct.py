@@ -6,6 +6,7 @@ indices. Those averages are Gaussian moments, and follow from Isserlis' recursio
 """
 
 from functools import lru_cache
+from itertools import pairwise
 from math import comb, factorial, prod
 from typing import Any
 
@@ -51,9 +52,10 @@ def unpacking(size: int, rank: int) -> Table:
     return position_of(np.sort(np.indices((size,) * rank), axis=0), size)
 
 
-def _occurrences(table: Table) -> Array:
+def occurrences(table: Table) -> Array:
+    """How many entries each sorted column stands for."""
     repeats, run = np.ones(table.shape[1]), np.ones(table.shape[1])
-    for earlier, later in zip(table, table[1:]):  # noqa: RUF007
+    for earlier, later in pairwise(table):
         run = np.where(earlier == later, run + 1, 1)
         repeats *= run
     return factorial(len(table)) / repeats
@@ -79,7 +81,7 @@ def tracer(step: Step, dtype: np.dtype[Any]) -> Kernel:
     offsets = np.ravel_multi_index(tuple(np.sort(np.concatenate(both), axis=0)), shape)
     first_pairs = _recursion(size, 2)[0][0]
     levels = [_recursion(size, 2 * level) for level in range(2, loops + 1)]
-    weights = (_occurrences(traced) / pairings(2 * loops)).astype(dtype).reshape(-1, *[1] * metric_batched)
+    weights = (occurrences(traced) / pairings(2 * loops)).astype(dtype).reshape(-1, *[1] * metric_batched)
     unpack = unpacking(size, kept_rank)
     equation = f"kt{'Z' * tensor_batched},t{'Z' * metric_batched}->kZ"
 
@@ -146,7 +148,7 @@ class _Block:
         }
 
     def occurrences(self) -> Array:
-        each = [_occurrences(table)[chosen] for table, chosen in zip(self._tables, self._choices())]
+        each = [occurrences(table)[chosen] for table, chosen in zip(self._tables, self._choices())]
         return np.prod(each, axis=0)
 
     def places(self, indices: Table, step: Step) -> Table:

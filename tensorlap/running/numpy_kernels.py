@@ -58,7 +58,7 @@ class NumpyKernels(Kernels):
         left, right = ([*labels, *[_BATCH] * a.batched] for labels, a in zip(step.subscripts, step.operands))
         extents = {**step.extents, _BATCH: -1}
         summed = list(range(step.rank, len(step.extents)))
-        stacked = [label for label in range(step.rank) if label in left and label in right]
+        stacked = [label for label in (_BATCH, *range(step.rank)) if label in left and label in right]
         rows, columns = sorted(set(left) - set(right)), sorted(set(right) - set(left))
 
         def merged(*blocks: list[int]) -> Shape:
@@ -76,6 +76,8 @@ class NumpyKernels(Kernels):
         a, b = matrix(step.operands[0], left, rows, summed), matrix(step.operands[1], right, summed, columns)
         if step.operands[0] is step.operands[1] and step.size > max(step.operands[0].size, _SMALL // 4):
             b += ".copy()"  # NumPy would compute one triangle, and spend longer mirroring it.
+        if _BATCH in stacked:
+            return Code(f"({a}.copy() @ {b}.copy()).reshape(-1, {step.size}).T", (step.size, -1))
         # `dot` has less overhead, but clears its result first and copies a strided operand.
         small = not stacked and max(operand.size for operand in (step, *step.operands)) <= _SMALL
         return Code(f"{a}.dot({b})" if small else f"{a} @ {b}", merged(stacked, rows, columns))

@@ -40,6 +40,9 @@ def _register_with_jax() -> None:
 class DerivativeSource(Mapping[int, Any]):
     """A function's derivatives by order, which can also give a trace without forming the tensor."""
 
+    #: Whether whoever made it vouches for the derivatives that a file assumes to be zero.
+    vouched = False
+
     @property
     @abstractmethod
     def dimension(self) -> int: ...

@@ -1,6 +1,7 @@
 """The checks that read values, and what their refusals say. `validate=False` skips them all."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tensorlap.running.foreign import on_host
 from tensorlap.running.matrices import Fault, faults
 from tensorlap.running.sources import Array, DerivativeSource, Factored
 
+_COMPUTED_ZERO = 1e-4
 _MATRIX_FAULTS = {
     Fault.SINGULAR: "is singular, or too close to it for this precision{where}. Look for a parameter that is "
     "redundant or that the data say nothing about",
@@ -110,11 +112,19 @@ def _check_dense(array: Array, head: Input, given: Mapping[str, Any]) -> None:
 def check_zeros(zeros: Sequence[Input], given: Mapping[str, Any]) -> None:
     for head in zeros:
         value = entry_of(given, head)
-        # A source computes what it is asked for, and was not asked for this.
-        if value is None or isinstance(value, DerivativeSource):
+        array: Array
+        if value is None or (isinstance(value, DerivativeSource) and value.vouched):
             continue
-        array = on_host(as_array(value.w if isinstance(value, Factored) else value, str(head)))
-        if array is not None and (entry := symmetry.first_true(array != 0)) is not None:
+        if isinstance(value, DerivativeSource):
+            # A computed derivative is never exactly 0, so it is measured against the curvature.
+            array, units = value[head.rank], np.sqrt(np.abs(np.diagonal(value[2])))
+            wrong = np.abs(array) > _COMPUTED_ZERO * reduce(
+                np.multiply.outer, [units] * head.rank, np.ones(())
+            )
+        else:
+            array = on_host(as_array(value.w if isinstance(value, Factored) else value, str(head)))
+            wrong = array is not None and array != 0
+        if (entry := symmetry.first_true(wrong)) is not None:
             where = _where(entry[: max(0, array.ndim - head.rank)])
             raise TensorlapError(
                 f"`{head}` is assumed to be 0, but holds {array[entry]}{where}. "
