@@ -83,8 +83,8 @@ def test_a_formula_never_asks_for_the_whole_sixth_derivative(source, monkeypatch
         return traced(self, order, loops, metric)
 
     monkeypatch.setattr(Derivatives, "traced", recording)
-    second = tl.load("exact_mode").compile("log2")
-    assert second(h=source) == pytest.approx(second(h={k: dense(k) for k in range(2, 7)}), rel=1e-9)
+    second = tl.load("laplace").compile("a2")
+    assert second(h=source, n=1) == pytest.approx(second(h={k: dense(k) for k in range(1, 7)}, n=1), rel=1e-9)
     assert 6 in source and -1 not in source and source == source
     assert 0 < max(ranks) <= 4
 
