@@ -12,7 +12,7 @@ from tensorlap.algebra.arrangements import arranged
 from tensorlap.algebra.conditions import Condition, Conditions, mapped
 from tensorlap.algebra.expander import Order
 from tensorlap.algebra.heads import PARAMETERS, AlgebraError, Input, delta, onto
-from tensorlap.algebra.operations import COLUMN, FIRST, ROW, SECOND, Normal
+from tensorlap.algebra.operations import COLUMN, FIRST, ROW, SECOND
 from tensorlap.algebra.polynomial import (
     ONE,
     ZERO,
@@ -24,6 +24,7 @@ from tensorlap.algebra.polynomial import (
     rational,
 )
 from tensorlap.errors import Span, TensorlapError
+from tensorlap.meaning.refusals import refuse_call, refuse_loose_vector, refuse_misfit, varying
 from tensorlap.meaning.replacement import replacement
 from tensorlap.meaning.scope import Scope
 from tensorlap.meaning.symbols import Symbol
@@ -33,7 +34,10 @@ from tensorlap.syntax.tree import Node
 
 
 class Reader:
-    """Reads expressions in a scope, under the letters that enclosing sums have `bound`."""
+    """Reads expressions in a scope, under the letters that enclosing sums have `bound`.
+
+    Each kind of node has the method of its name.
+    """
 
     def __init__(self, scope: Scope, bound: frozenset[str] = frozenset()) -> None:
         self.scope = scope
@@ -105,7 +109,7 @@ class Reader:
         for at, item in enumerate(items):
             operand = item.children[-1] if item.kind in ("times", "over") else item
             if at + 1 < len(items):
-                _refuse_call(operand, items[at + 1], self.scope)
+                refuse_call(operand, items[at + 1], self.scope)
             sums = operand.kind == "summation"
             factor = self._summation(operand, items[at + 1 :]) if sums else self.value(operand)
             if item.kind == "over":
@@ -197,7 +201,7 @@ class Reader:
         if node.text == "delta":
             return self._indexed(of_head(delta(ranges[0]), indices), indices, node.span)
         symbol = self.scope.lookup(node)
-        _refuse_misfit(symbol, node, ranges)
+        refuse_misfit(symbol, node, ranges)
         slotted, conditions = _slotted(symbol, len(indices), bool(node.upper))
         if node.upper:
             self._place(slotted, node.span)
@@ -262,7 +266,7 @@ class Reader:
         return value.requiring("determinant" if node.text == "logdet" else "invertible", subject, range_)
 
     def _derivative(self, node: Node) -> Value:
-        operand = _varying(self.value(node.children[0]), "`D`", node.span)
+        operand = varying(self.value(node.children[0]), "`D`", node.span)
         polynomial = operand.polynomial
         for index in node.lower:
             if self.scope.range_of(index) != PARAMETERS:
@@ -272,7 +276,7 @@ class Reader:
         return joined(polynomial, node.span, along.free + operand.free, [operand, along])
 
     def _shift(self, node: Node) -> Value:
-        operand = _varying(self.value(node.children[0]), "`shift`", node.span)
+        operand = varying(self.value(node.children[0]), "`shift`", node.span)
         step = self._with_own_indices(node.children[1], 1)
         if len(step.free) != 1 and not step.blank:
             raise TensorlapError(
@@ -292,7 +296,7 @@ class Reader:
                 raise TensorlapError(f"`{old.text}` is replaced twice", old.span)
             symbol, images[old.text] = replacement(old, new, self.scope)
             conditions, varies = conditions | symbol.conditions, varies or symbol.varies
-        _refuse_loose_vector(operand, "`replace`", node.span, tuple(images))
+        refuse_loose_vector(operand, "`replace`", node.span, tuple(images))
         put = partial(calculus.replace, images=images)
         conditions |= mapped(operand.conditions, put)
         return replace(
@@ -318,67 +322,3 @@ def _slotted(symbol: Symbol, rank: int, inverted: bool) -> tuple[Polynomial, Con
     range_ = symbol.ranges_for(rank)[0]
     invertible = Condition("invertible", value.renamed({ROW: FIRST, COLUMN: SECOND}), range_)
     return operations.inverse(value, ROW, COLUMN, range_), symbol.conditions | {invertible}
-
-
-def _refuse_misfit(symbol: Symbol, node: Node, ranges: tuple[str, ...]) -> None:
-    slots = symbol.ranges_for(len(ranges))
-    if len(slots) != len(ranges):
-        hint = ""
-        if symbol.varies and len(ranges) > len(slots):
-            hint = " Write a derivative as `D_k[...]`."
-        raise TensorlapError(
-            f"`{symbol.name}` takes {len(slots) or 'no'} ind{'ex' if len(slots) == 1 else 'ices'}, "
-            f"but has {len(ranges)} here.{hint}",
-            node.span,
-        )
-    for index, found, wanted in zip(node.lower or node.upper, ranges, slots):
-        if found != wanted:
-            hint = "" if wanted == PARAMETERS else f" Declare it with `index {index} in {wanted}`."
-            raise TensorlapError(
-                f"`{index}` runs over `{found}`, but `{symbol.name}` runs over `{wanted}` there.{hint}",
-                node.span,
-            )
-
-
-def _refuse_call(name: Node, following: Node, scope: Scope) -> None:
-    """`h(x)` reads as a call, though `h (x + y)` and `h_ij(A_ij + B_ij)` are products."""
-    bracket = following.children[0] if following.kind == "power" else following
-    if name.kind != "reference" or bracket.kind != "group" or name.text not in scope.symbols:
-        return
-    touches = name.span.source.text[name.span.end : bracket.span.start] in ("", "\\!")
-    inside = bracket.unwrapped()
-    is_argument = not (name.lower or name.upper) or (
-        inside.kind == "reference" and not (inside.lower or inside.upper)
-    )
-    if (
-        touches
-        and is_argument
-        and "function" in scope.symbols[name.text].kind
-        and bracket.span.text.endswith(")")
-    ):
-        raise TensorlapError(
-            f"`{name.span.text}` is already its value at the expansion point, and cannot be called. Write "
-            f"`shift({name.span.text}, step_i)` for another point, or `*` before the bracket for a product",
-            name.span.to(bracket.span),
-        )
-
-
-def _varying(operand: Value, operator: str, span: Span) -> Value:
-    if not operand.varies:
-        raise TensorlapError(
-            f"there is no function of θ here for {operator} to act on. Declare one with `function`", span
-        )
-    _refuse_loose_vector(operand, operator, span)
-    return operand
-
-
-def _refuse_loose_vector(operand: Value, operator: str, span: Span, replaced: Sequence[str] = ()) -> None:
-    for vector in operand.polynomial.leaves:
-        if isinstance(vector, Normal) and any(
-            isinstance(leaf, Input) and (leaf.varies or leaf.name in replaced) for leaf in vector.leaves
-        ):
-            raise TensorlapError(
-                f"{operator} would change the distribution of `{vector.name}`, which is outside its "
-                f"expectation here. Put the `E[...]` inside the {operator}",
-                span,
-            )

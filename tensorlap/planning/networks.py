@@ -1,37 +1,30 @@
-"""Orders the contraction of one network of arrays.
+"""Contracts one network of arrays, choosing where its sums over rows are done.
 
-Products that cannot be a mistake come first: those that the plan already has, and those that only
-shrink an array. opt_einsum orders the rest. Before it does, each *star*, a row index with its
-matrices such as `sum_a w_a X_ai X_aj X_ak`, is either summed into a dense tensor (d^3 entries) or left in
-row space (N x N entries), whichever makes the network cheaper.
+A *star* is a row index with its matrices, such as `sum_a w_a X_ai X_aj X_ak`. Each is either summed into a
+dense tensor (d^3 entries) or left in row space (N x N entries), whichever makes the network cheaper.
 """
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import lru_cache, reduce
-from itertools import combinations
+from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from math import comb
-
-from opt_einsum.paths import DynamicProgramming, greedy
 
 from tensorlap.algebra.diagram import Index
 from tensorlap.algebra.heads import groups_of
 from tensorlap.planning.builder import Builder, Operand
+from tensorlap.planning.ordering import holders_of, ordered, simplified
 
-_MOST_FOR_EXACT_SEARCH = 10
-_MOST_TO_SIMPLIFY = 400
 _MOST_WITH_STARS = 64
 
 
 def contract(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> Operand:
     stars: list[Index] = []
-    if any(len(positions) > 2 for positions in _holders(operands).values()):
+    if any(len(positions) > 2 for positions in holders_of(operands).values()):
         # Reuse waits, as it could tie a weight to one leg and so hide a row-space product.
         operands = _legs_joined(builder, operands, keep, lambda a, b: a == b)
-        operands = _simplified(builder, operands, keep, reuse=False)
+        operands = simplified(builder, operands, keep, reuse=False)
         stars = _stars(operands, keep)
     if not stars:
-        return _ordered(builder, _simplified(builder, operands, keep), keep)
+        return ordered(builder, simplified(builder, operands, keep), keep)
 
     def attempt(dense: frozenset[Index]) -> tuple[float, frozenset[Index], Operand]:
         network = list(operands)
@@ -40,22 +33,13 @@ def contract(builder: Builder, operands: Sequence[Operand], keep: Collection[Ind
                 star = _dense_star(builder, [a for a in network if hub in a.indices], hub)
                 network = [a for a in network if hub not in a.indices] + [star]
         network = _legs_joined(builder, network, keep, lambda a, b: a in stars and b in stars)
-        result = _ordered(builder, _simplified(builder, network, keep), keep)
+        result = ordered(builder, simplified(builder, network, keep), keep)
         return builder.added_time(result.step), dense, result
 
     best = min(attempt(frozenset(stars)), attempt(frozenset()), key=lambda tried: tried[0])
     for hub in stars if len(stars) > 1 else ():
         best = min(best, attempt(best[1] ^ {hub}), key=lambda tried: tried[0])
     return best[2]
-
-
-def _holders(operands: Sequence[Operand]) -> dict[Index, list[int]]:
-    """For each index, the position of the operand at each of its ends."""
-    holders: dict[Index, list[int]] = {}
-    for position, operand in enumerate(operands):
-        for index in operand.indices:
-            holders.setdefault(index, []).append(position)
-    return holders
 
 
 def _other(operand: Operand, index: Index) -> Index:
@@ -67,7 +51,7 @@ def _is_matrix(operand: Operand) -> bool:
 
 
 def _stars(operands: Sequence[Operand], keep: Collection[Index]) -> list[Index]:
-    holders = _holders(operands)
+    holders = holders_of(operands)
 
     def is_leg(operand: Operand, hub: Index) -> bool:
         return _is_matrix(operand) and len(holders[_other(operand, hub)]) <= 2
@@ -85,7 +69,7 @@ def _dense_star(builder: Builder, star: Sequence[Operand], hub: Index) -> Operan
     legs = [operand for operand in star if operand.step.rank == 2]
     ends = [_other(leg, hub) for leg in legs]
     if len(legs) < 2 or len(set(ends)) < len(ends):
-        return _ordered(builder, star, ends)
+        return ordered(builder, star, ends)
 
     def along_rows(operands: Sequence[Operand]) -> Operand:
         return reduce(lambda a, b: builder.multiply(a, b, [hub, *ends]), operands)
@@ -127,7 +111,7 @@ def _legs_joined(
     wanted: Callable[[Index, Index], bool],
 ) -> list[Operand]:
     """Makes one array of each `X_ai X_bi` or `X_ai S_ij X_bj` whose rows a and b are wanted."""
-    holders = _holders(operands)
+    holders = holders_of(operands)
 
     def chain_from(start: int, row: Index) -> tuple[list[int], Index] | None:
         chain, index = [start], _other(operands[start], row)
@@ -148,81 +132,5 @@ def _legs_joined(
             is_row = len(holders[row]) > 2 or row in keep
             if is_row and (found := chain_from(start, row)) and used.isdisjoint(found[0]):
                 used.update(found[0])
-                joined.append(_ordered(builder, [operands[p] for p in found[0]], (row, found[1])))
+                joined.append(ordered(builder, [operands[p] for p in found[0]], (row, found[1])))
     return [operand for position, operand in enumerate(operands) if position not in used] + joined
-
-
-def _needed(operands: Sequence[Operand], ends: Counter[Index], keep: Collection[Index]) -> list[Index]:
-    """The indices of these operands that the result, or the rest of the network, still needs."""
-    here = Counter(index for operand in operands for index in operand.indices)
-    return [index for index, count in here.items() if index in keep or ends[index] > count]
-
-
-def _simplified(
-    builder: Builder, operands: Sequence[Operand], keep: Collection[Index], reuse: bool = True
-) -> list[Operand]:
-    ends = Counter(index for operand in operands for index in operand.indices)
-    network = [builder.reduce(operand, _needed([operand], ends, keep)) for operand in operands]
-
-    def safe_products() -> Iterator[tuple[bool, int, int, int, Operand]]:
-        ends = Counter(index for operand in network for index in operand.indices)
-        neighbours = (combinations(held[:_MOST_FOR_EXACT_SEARCH], 2) for held in _holders(network).values())
-        for p, q in {pair for pairs in neighbours for pair in pairs}:
-            left, right = set(network[p].indices), set(network[q].indices)
-            if p != q:
-                needed = _needed([network[p], network[q]], ends, keep)
-                shrinks = left == right or (
-                    (left < right or right < left) and len(needed) < len(left | right)
-                )
-                if shrinks or (reuse and builder.committed.issuperset((network[p].step, network[q].step))):
-                    product = builder.multiply(network[p], network[q], needed)
-                    largest = max(network[p].step.size, network[q].step.size)
-                    if shrinks or (product.step in builder.committed and product.step.size <= largest):
-                        yield product.step not in builder.committed, product.step.flops, p, q, product
-
-    while 2 < len(network) <= _MOST_TO_SIMPLIFY and (best := min(safe_products(), default=None)):
-        *_, p, q, network[p] = best
-        del network[q]
-    return network
-
-
-def _ordered(builder: Builder, operands: Sequence[Operand], keep: Collection[Index]) -> Operand:
-    network = list(operands)
-    ends = Counter(index for operand in network for index in operand.indices)
-    path: Sequence[Sequence[int]] = [range(len(network))]
-    if len(network) > 2:
-        name = {index: f"i{k}" for k, index in enumerate(ends)}
-        sizes = {name[index]: n for step, indices in network for index, n in zip(indices, step.shape)}
-        inputs = tuple(frozenset(name[index] for index in operand.indices) for operand in network)
-        path = _path(inputs, frozenset(name[i] for i in keep if i in name), tuple(sizes.items()))
-
-    def product_of(left: Operand, right: Operand) -> Operand:
-        return builder.multiply(left, right, _needed([left, right], ends, keep))
-
-    for positions in path:
-        product, *others = [network.pop(position) for position in sorted(positions, reverse=True)]
-        for other in others:
-            pair, product = (product, other), product_of(product, other)
-            ends.subtract(index for operand in pair for index in operand.indices)
-            ends.update(product.indices)
-        # opt_einsum does not know that a product which occurs twice is free the second time.
-        steps = (
-            {operand.step for operand in pair} if others and len(network) <= _MOST_FOR_EXACT_SEARCH else ()
-        )
-        for left, right in combinations([operand for operand in network if operand.step in steps], 2):
-            if {left.step, right.step} == steps and (twin := product_of(left, right)).step is product.step:
-                network.remove(left)
-                network.remove(right)
-                return _ordered(builder, [*network, product, twin], keep)
-        network.append(product)
-    return builder.reduce(network[0], keep)
-
-
-@lru_cache(maxsize=4096)
-def _path(
-    inputs: tuple[frozenset[str], ...], output: frozenset[str], sizes: tuple[tuple[str, int], ...]
-) -> list[tuple[int, ...]]:
-    # "combo" charges for the size of each intermediate as well as for flops, as memory traffic does.
-    search = DynamicProgramming(minimize="combo-16") if len(inputs) <= _MOST_FOR_EXACT_SEARCH else greedy
-    # At d = 1 all orders cost the same, and a careless one would pass NumPy's limit on axes.
-    return search(list(inputs), output, {index: max(size, 2) for index, size in sizes})

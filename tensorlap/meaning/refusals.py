@@ -1,0 +1,75 @@
+"""Expressions that parse and name known things, but have no meaning."""
+
+from collections.abc import Sequence
+
+from tensorlap.algebra.heads import PARAMETERS, Input
+from tensorlap.algebra.operations import Normal
+from tensorlap.errors import Span, TensorlapError
+from tensorlap.meaning.scope import Scope
+from tensorlap.meaning.symbols import Symbol
+from tensorlap.meaning.values import Value
+from tensorlap.syntax.tree import Node
+
+
+def refuse_misfit(symbol: Symbol, node: Node, ranges: tuple[str, ...]) -> None:
+    slots = symbol.ranges_for(len(ranges))
+    if len(slots) != len(ranges):
+        hint = ""
+        if symbol.varies and len(ranges) > len(slots):
+            hint = " Write a derivative as `D_k[...]`."
+        raise TensorlapError(
+            f"`{symbol.name}` takes {len(slots) or 'no'} ind{'ex' if len(slots) == 1 else 'ices'}, "
+            f"but has {len(ranges)} here.{hint}",
+            node.span,
+        )
+    for index, found, wanted in zip(node.lower or node.upper, ranges, slots):
+        if found != wanted:
+            hint = "" if wanted == PARAMETERS else f" Declare it with `index {index} in {wanted}`."
+            raise TensorlapError(
+                f"`{index}` runs over `{found}`, but `{symbol.name}` runs over `{wanted}` there.{hint}",
+                node.span,
+            )
+
+
+def refuse_call(name: Node, following: Node, scope: Scope) -> None:
+    """`h(x)` reads as a call, though `h (x + y)` and `h_ij(A_ij + B_ij)` are products."""
+    bracket = following.children[0] if following.kind == "power" else following
+    if name.kind != "reference" or bracket.kind != "group" or name.text not in scope.symbols:
+        return
+    touches = name.span.source.text[name.span.end : bracket.span.start] in ("", "\\!")
+    inside = bracket.unwrapped()
+    is_argument = not (name.lower or name.upper) or (
+        inside.kind == "reference" and not (inside.lower or inside.upper)
+    )
+    if (
+        touches
+        and is_argument
+        and "function" in scope.symbols[name.text].kind
+        and bracket.span.text.endswith(")")
+    ):
+        raise TensorlapError(
+            f"`{name.span.text}` is already its value at the expansion point, and cannot be called. Write "
+            f"`shift({name.span.text}, step_i)` for another point, or `*` before the bracket for a product",
+            name.span.to(bracket.span),
+        )
+
+
+def varying(operand: Value, operator: str, span: Span) -> Value:
+    if not operand.varies:
+        raise TensorlapError(
+            f"there is no function of θ here for {operator} to act on. Declare one with `function`", span
+        )
+    refuse_loose_vector(operand, operator, span)
+    return operand
+
+
+def refuse_loose_vector(operand: Value, operator: str, span: Span, replaced: Sequence[str] = ()) -> None:
+    for vector in operand.polynomial.leaves:
+        if isinstance(vector, Normal) and any(
+            isinstance(leaf, Input) and (leaf.varies or leaf.name in replaced) for leaf in vector.leaves
+        ):
+            raise TensorlapError(
+                f"{operator} would change the distribution of `{vector.name}`, which is outside its "
+                f"expectation here. Put the `E[...]` inside the {operator}",
+                span,
+            )
