@@ -11,7 +11,6 @@ from tensorlap.errors import TensorlapError
 from tensorlap.meaning.files import load_module, parse_module
 from tensorlap.meaning.queries import read_lone_claim, read_query
 from tensorlap.meaning.statements import Module
-from tensorlap.meaning.symbols import Declared
 from tensorlap.printing.expansion import Expansion
 from tensorlap.printing.styles import TEXT
 from tensorlap.printing.terms import Context
@@ -38,9 +37,9 @@ class Formulas:
     @property
     def inputs(self) -> dict[str, bool]:
         """Each name that a compiled formula accepts, and whether it takes a mapping of arrays."""
-        symbols = self._module.scope.symbols.values()
-        arrays = {s.name: s.varies or s.family for s in symbols if isinstance(s, Declared)}
-        return arrays | dict.fromkeys(["n", "d", *(s.name for s in symbols if s.kind == "size")], False)
+        scope = self._module.scope
+        arrays = {name: symbol.varies or symbol.family for name, symbol in scope.inputs.items()}
+        return arrays | dict.fromkeys(["n", *scope.sizes], False)
 
     @property
     def claims(self) -> list[str]:

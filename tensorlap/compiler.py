@@ -8,7 +8,6 @@ from tensorlap.algebra.operations import Normal
 from tensorlap.errors import TensorlapError
 from tensorlap.meaning.queries import Query
 from tensorlap.meaning.scope import Scope
-from tensorlap.meaning.symbols import Declared
 from tensorlap.planning.program import Output, Program
 from tensorlap.running.arguments import Interface
 
@@ -36,7 +35,8 @@ def program_of(queries: Sequence[Query]) -> Program:
 
 
 def interface_of(scope: Scope) -> Interface:
-    inputs = {name: symbol for name, symbol in scope.symbols.items() if isinstance(symbol, Declared)}
-    sizes = {"d", *(name for name, symbol in scope.symbols.items() if symbol.kind == "size")}
+    inputs = scope.inputs
     zeros = [inputs[name].head(rank) for (name, rank), order in scope.assumptions.items() if order == inf]
-    return Interface({name: symbol.ranges for name, symbol in inputs.items()}, frozenset(sizes), tuple(zeros))
+    return Interface(
+        {name: symbol.ranges for name, symbol in inputs.items()}, frozenset(scope.sizes), tuple(zeros)
+    )

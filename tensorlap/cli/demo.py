@@ -9,11 +9,10 @@ from tensorlap.cli.terminal import table
 
 _SHARES = (0.1, 0.2, 0.3, 0.4)
 _SAMPLE_SIZES = (20, 40, 80, 160, 320)
-_LOG_LAPLACE = "d/2 log(2 pi/n) - 1/2 logdet(h_ij) - n h"
 
 
 def run() -> int:
-    formula = load("laplace").compile(_LOG_LAPLACE, "a1", "a2")
+    formula = load("leading_factor").compile("logleading", "a1", "a2")
     h = {order: dirichlet.derivative(_SHARES, order) for order in formula.inputs["h"] or ()}
     rows: list[tuple[str, ...]] = [("n", "Laplace", "with a1/n", "with a2/n^2")]
     for n in _SAMPLE_SIZES:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from tensorlap.algebra.expander import Order
 from tensorlap.algebra.heads import PARAMETERS, AlgebraError, Head
 from tensorlap.errors import Span, TensorlapError, did_you_mean
-from tensorlap.meaning.symbols import BUILT_IN, Symbol
+from tensorlap.meaning.symbols import BUILT_IN, Declared, Symbol
 from tensorlap.syntax.tree import Node
 
 _DIGITS = "0123456789"
@@ -27,6 +27,14 @@ class Scope:
     def inner(self) -> "Scope":
         """A scope for one expression typed against this file, which leaves the file's own unchanged."""
         return replace(self, places=self.places.new_child(), letters_used=set())
+
+    @property
+    def inputs(self) -> dict[str, Declared]:
+        return {name: symbol for name, symbol in self.symbols.items() if isinstance(symbol, Declared)}
+
+    @property
+    def sizes(self) -> list[str]:
+        return [PARAMETERS, *(name for name, symbol in self.symbols.items() if symbol.kind == "size")]
 
     def range_of(self, index: str) -> str:
         letter = index.rstrip(_DIGITS)

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from tensorlap.running.exact import eliminate
-from tensorlap.running.numpy_kernels import factor_small, lapack
+from tensorlap.running.numpy_kernels import SMALL_MATRIX, factor_small, lapack
 from tensorlap.running.sources import Array
 
 #: A matrix is singular if its condition number leaves less than about two digits.
@@ -54,7 +54,7 @@ def _plainly_definite(stack: Array, worst: float) -> Array:
     """The usual case, settled by a Cholesky factor: symmetric, positive definite and well conditioned."""
     size = stack.shape[-1]
     matrices = stack.transpose(1, 2, 0)
-    if len(stack) > 16 and size <= 8:
+    if len(stack) > 16 and size <= SMALL_MATRIX:
         matrices = np.ascontiguousarray(matrices)
         inverse_root = factor_small(matrices)[1]
     else:

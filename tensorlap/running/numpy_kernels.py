@@ -18,7 +18,8 @@ from tensorlap.running.sources import Array
 
 _BATCH = 1000
 _SMALL = 4096
-_SMALL_MATRIX = 8
+#: In a batch, matrices up to this size go to `factor_small` and not to LAPACK.
+SMALL_MATRIX = 8
 
 
 class NotDefinite(Exception):
@@ -86,7 +87,7 @@ class NumpyKernels(Kernels):
         return lapack.inv(matrices)
 
     def root(self, step: Step, script: Script) -> Code:
-        if step.batched and step.shape[0] <= _SMALL_MATRIX:
+        if step.batched and step.shape[0] <= SMALL_MATRIX:
             return script.call(partial(_small_roots, step.detail), step)
         return self.on_stack(partial(_roots, step.detail), step, script)
 
