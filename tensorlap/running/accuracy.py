@@ -10,7 +10,7 @@ terms. It cannot be told from a small result that is lost, so it is made again w
 
 from collections.abc import Sequence
 from math import inf, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tensorlap.running import validation
 from tensorlap.running.disturbances import IntoRange, Jitter, jittered, reporting
 from tensorlap.running.evaluator import Evaluator
 from tensorlap.running.sources import Array
+from tensorlap.running.stored import Stored
 from tensorlap.running.symmetry import is_finite
 from tensorlap.running.widening import widened
 
@@ -76,8 +77,8 @@ class Accuracy:
         has_metric = any(condition.over for condition in evaluator.program.conditions)
         self.trusts_zero = has_metric and not is_single and not self.doubts_zero
 
-    def run(self, task: Task, arguments: list[Array]) -> list[Array]:
-        """The outputs and gradients of a task that has gauges."""
+    def run(self, task: Task, arguments: list[Array], passed: list[Any]) -> list[Array]:
+        """The outputs and gradients of a task with gauges. `passed` are the arguments before rounding."""
         flags: dict[str, int] = {}
         with np.errstate(over="call", under="call", call=flags.__setitem__):
             results = self.evaluator.run(task, arguments)
@@ -89,7 +90,7 @@ class Accuracy:
         outputs, (amplification, *sizes) = results[: len(ranks)], results[len(ranks) :]
         if not flags and self._are_clear(outputs, ranks, amplification, sizes):
             return outputs
-        inquiry = _Inquiry(self, task, arguments, outputs, ranks, amplification, sizes)
+        inquiry = _Inquiry(self, task, arguments, passed, outputs, ranks, amplification, sizes)
         inquiry.check_rounding()
         inquiry.check_range(flags)
         return inquiry.outputs()
@@ -128,6 +129,7 @@ class _Inquiry:
         accuracy: Accuracy,
         task: Task,
         arguments: list[Array],
+        passed: list[Any],
         outputs: list[Array],
         ranks: list[int],
         amplification: Array,
@@ -136,6 +138,7 @@ class _Inquiry:
         self._accuracy, self._task, self._arguments, self._outputs = accuracy, task, arguments, outputs
         self._evaluator, self._precision = accuracy.evaluator, accuracy.precision
         self._batch = self._evaluator.binding.batch
+        self._unrounded = [each.values if isinstance(each, Stored) else each for each in passed]
         self._flat = [_by_problem(output, rank) for output, rank in zip(outputs, ranks)]
         self._values = self._table(self._flat)
         self._terms = np.maximum(self._values, [np.broadcast_to(size, self._batch).ravel() for size in sizes])
@@ -209,7 +212,7 @@ class _Inquiry:
         are_mended = np.zeros_like(are_lost)
         if are_lost.any():
             lost = np.flatnonzero(are_lost.any(axis=0))
-            part, arguments, problems = self._evaluator.for_problems(self._arguments, lost)
+            part, arguments, problems = self._evaluator.for_problems(self._unrounded, lost)
             for flat, new, mended in zip(self._flat, widened(part, self._task, arguments) or (), are_mended):
                 new = np.reshape(new, (len(problems), *flat.shape[1:])).astype(flat.dtype)
                 mended[problems] = np.isfinite(_largest(new, new.ndim - 1))

@@ -17,6 +17,7 @@ from tensorlap.running.evaluator import Evaluator
 from tensorlap.running.exact import SympyKernels
 from tensorlap.running.foreign import ForeignKernels, on_host
 from tensorlap.running.sources import Array
+from tensorlap.running.stored import Stored
 
 #: Another library's result is kept if it is this close to the one that was checked.
 _AGREEMENT = 1e-4
@@ -58,14 +59,14 @@ class Call:
                 _refuse_out_of_range(passed[position], evaluator.binding.names[position])
         if task.gauges:
             self._inputs.run(passed, arguments, given)
-            return self._accuracy.run(task, arguments)
+            return self._accuracy.run(task, arguments, passed)
         if isinstance(evaluator.kernels, SympyKernels):
             return symbols.run(evaluator, evaluator.kernels, task, arguments)
         if not self._validate:
             return evaluator.run(task, arguments)
         self._inputs.run(passed, arguments, given)
         return (
-            self._foreign(arguments)
+            self._foreign(arguments, passed)
             if isinstance(evaluator.kernels, ForeignKernels)
             else self._exact(arguments)
         )
@@ -93,12 +94,15 @@ class Call:
             validation.check_output(output, batch)
         return outputs
 
-    def _foreign(self, arguments: list[Array]) -> list[Array]:
+    def _foreign(self, arguments: list[Array], passed: list[Any]) -> list[Array]:
         """NumPy makes the checks, on a copy of the values. Under tracing there are none."""
         hosted = [on_host(array) for array in arguments]
         if any(array is None for array in hosted):
             return self.evaluator.run(self.task, arguments)
-        checked = self._accuracy.run(Task(gauges=True), [self._on_host.converted(array) for array in hosted])
+        unrounded = [
+            own if isinstance(array, Stored) else on_host(array) for array, own in zip(passed, hosted)
+        ]
+        checked = self._accuracy.run(Task(gauges=True), list(map(self._on_host.converted, hosted)), unrounded)
         results = self.evaluator.run(self.task, arguments)
         for position, right in enumerate(checked):
             own = on_host(results[position])

@@ -65,7 +65,7 @@ class IntoRange:
 
 
 def reporting(number: int, node: Node, users: list[Node]) -> Kernel | None:
-    """Moves nothing. `einsum` never reports an underflow, but the square of one of its factors then does."""
+    """Moves nothing. An underflow in another thread of BLAS goes unreported, but not a factor's square."""
     return _squared_aside if _is_rounded(node, users) else None
 
 

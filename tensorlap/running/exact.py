@@ -2,6 +2,7 @@
 
 import decimal
 import math
+import numbers
 import sys
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -86,9 +87,11 @@ class DecimalKernels(ObjectKernels):
     _CONTEXT = decimal.Context(prec=57, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 
     def entry(self, value: Any) -> Decimal:
-        if isinstance(value, float):
-            return self._CONTEXT.create_decimal_from_float(value)
-        return self._CONTEXT.divide(*value.as_integer_ratio())
+        if isinstance(value, numbers.Rational):
+            return self._CONTEXT.divide(int(value.numerator), int(value.denominator))
+        if isinstance(value, np.longdouble):
+            return self._CONTEXT.divide(*value.as_integer_ratio())
+        return self._CONTEXT.create_decimal_from_float(float(value))
 
     def pi(self) -> Decimal:
         return self.entry(math.pi)

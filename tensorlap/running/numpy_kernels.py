@@ -1,5 +1,6 @@
 """The NumPy back end: reshapes, matrix products and lookups."""
 
+import operator
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,7 +13,7 @@ from tensorlap.planning.nodes import Contract, Node, Shape
 from tensorlap.running import factoring, lookups
 from tensorlap.running.kernels import Kernels, equation_of
 from tensorlap.running.numpy_costs import MatrixProduct, NumpyCosts, as_matrix_product, is_listed
-from tensorlap.running.script import Code, Script
+from tensorlap.running.script import Code, Kernel, Script
 from tensorlap.running.sources import Array
 
 _SMALL = 4096
@@ -23,6 +24,7 @@ _LONGEST_BLAS_SUM = 2**19
 _DOT_REPORTS = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 #: An object's size has no bound. This is a small Fraction's, with its pointer.
 _BYTES_PER_OBJECT = 128
+_call_in_ufunc = np.frompyfunc(operator.call, 1, 1)
 
 
 class NumpyKernels(Kernels):
@@ -38,7 +40,7 @@ class NumpyKernels(Kernels):
             case nodes.Gather():
                 return lookups.gather(node, script)
             case nodes.Scatter() | nodes.SparseProduct():
-                return script.call(lookups.adder(node, self.dtype), node)
+                return script.call(partial(_reporting, lookups.adder(node, self.dtype)), node)
             case nodes.SparseMatrix():
                 return script.call(lookups.densifier(node), node)
             case nodes.Sum() | nodes.Magnitude() if self.costs.is_native and is_listed(node):
@@ -101,9 +103,11 @@ class NumpyKernels(Kernels):
             length = prod(node.extents.values()) // node.size
             if length > (_LONGEST_BLAS_SUM if product else _LONGEST_SUM):
                 return script.call(partial(_accumulated_in_double, equation_of(node)), node)
-            if not product and len(node.operands) == 2:
-                return script.call(partial(_reporting_einsum, equation_of(node)), node)
-        return _matrix_product(node, product, script) if product else super().einsum(node, script)
+        if product:
+            return _matrix_product(node, product, script)
+        if self.costs.is_native and len(node.operands) == 2:
+            return script.call(partial(_reporting, np.einsum, equation_of(node)), node)
+        return super().einsum(node, script)
 
     def number(self, value: Rational) -> Any:
         if 0 < max(value, -value) < float(np.finfo(self.dtype).tiny):
@@ -115,13 +119,9 @@ def _accumulated_in_double(equation: str, *operands: Array) -> Array:
     return np.einsum(equation, *operands, dtype=np.float64).astype(np.float32)
 
 
-def _reporting_einsum(equation: str, *operands: Array) -> Array:
-    """`einsum` never reports an underflow, but the square of one of its factors then does."""
-    result = np.einsum(equation, *operands)
-    if not np.abs(result).min() >= np.finfo(result.dtype).tiny:
-        for operand in operands:
-            np.square(operand)
-    return result
+def _reporting(kernel: Kernel, *operands: Any) -> Array:
+    """`einsum` and SciPy never report an overflow or underflow, but a ufunc reports any that it spans."""
+    return _call_in_ufunc(partial(kernel, *operands))
 
 
 def _matrix_product(node: Contract, product: MatrixProduct, script: Script) -> Code:

@@ -46,7 +46,7 @@ def widened(evaluator: Evaluator, task: Task, arguments: list[Array]) -> list[Ar
     arguments = arguments.copy()
     for position, shape, pattern in sparse:
         assert pattern
-        stored, arguments[position] = arguments[position], np.zeros(shape)
+        stored, arguments[position] = arguments[position], np.zeros(shape, arguments[position].dtype)
         arguments[position][tuple(pattern.coordinates)] = stored
     layouts = {head: _dense(layout) for head, layout in binding.layouts.items()}
     wide = evaluator.relative(replace(binding, back_end="decimal", layouts=layouts))
