@@ -46,9 +46,19 @@ def unpacking(size: int, rank: int) -> Integers:
 
 def successors(size: int, rank: int) -> Integers:
     """For each sorted tuple and each index, the place of the longer tuple that has that index too."""
-    known = multisets(size, rank)
-    longer = np.vstack([np.repeat(known, size, axis=1), np.tile(np.arange(size), known.shape[1])])
-    return position_of(np.sort(longer, axis=0), size).reshape(-1, size)
+    return unions(size, rank, 1)
+
+
+def unions(size: int, first: int, second: int) -> Integers:
+    """For each two sorted tuples of these lengths, the place of the one that has the indices of both."""
+    return position_of(merged(size, first, second), size).reshape(count(size, first), -1)
+
+
+def merged(size: int, first: int, second: int) -> Integers:
+    left, right = multisets(size, first), multisets(size, second)
+    return np.sort(
+        np.vstack([np.repeat(left, right.shape[1], axis=1), np.tile(right, left.shape[1])]), axis=0
+    )
 
 
 def occurrences(table: Integers) -> NDArray[np.float64]:
@@ -62,6 +72,19 @@ def occurrences(table: Integers) -> NDArray[np.float64]:
 
 def unpacking_table(size: int, rank: int) -> Table:
     return Table((size,) * rank, unpacking, (size, rank), "all entries, from the distinct ones")
+
+
+def classes_of(places: Table, size: int, rank: int) -> Table:
+    """For some entries of a symmetric tensor, their places among the distinct ones."""
+    return Table(places.shape, _classes, (places, size, rank))
+
+
+def _classes(places: Table, size: int, rank: int) -> Integers:
+    return position_of(np.sort(np.unravel_index(places.values, (size,) * rank), axis=0), size)
+
+
+def union_table(size: int, first: int, second: int) -> Table:
+    return Table((count(size, first), count(size, second)), unions, (size, first, second))
 
 
 def factor_table(size: int, rank: int, place: int) -> Table:

@@ -4,7 +4,7 @@ A plan may read a symmetric array in any order of its axes, so the gradient for 
 is symmetrised. That is left to the end, as it changes nothing for the inputs behind such an array.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -14,12 +14,13 @@ from tensorlap.algebra.heads import Head
 from tensorlap.algebra.polynomial import Rational
 from tensorlap.planning import distinct, nodes
 from tensorlap.planning.builder import Builder, Index, Operand, whole
-from tensorlap.planning.layouts import Argument
+from tensorlap.planning.layouts import Argument, Layout
 from tensorlap.planning.nodes import Node, Read, Shape, depending_on, in_order, unknown
-from tensorlap.planning.tables import Table, composed
+from tensorlap.planning.tables import Table
 
 #: From this size, it pays to let the back end look for structure in a matrix.
 _LARGE_MATRIX = 200
+_FEW = 1000
 
 #: Part of the gradient for a node, indexed by that node's axes. It is constant along those that it lacks.
 Share = tuple[Rational, Operand]
@@ -28,7 +29,7 @@ Share = tuple[Rational, Operand]
 def gradients(
     builder: Builder, result: Node, wanted: Sequence[Argument], symmetric: Container[int]
 ) -> list[Node]:
-    """The gradient of a scalar for each of these arguments. Those in `symmetric` are symmetrised here."""
+    """The gradient of a scalar for each argument. For those in `symmetric`, only its distinct entries."""
     plan = in_order([result])
     active = depending_on({argument.position for argument in wanted}, plan)
     shares: dict[Node, list[Share]] = {result: [(1, whole(builder.fill(1)))]}
@@ -39,7 +40,7 @@ def gradients(
         if isinstance(node, Read):
             by_position.setdefault(node.position, []).extend(shares[node])
             continue
-        scale, gradient = _added(builder, shares.pop(node), node)
+        scale, gradient = _added(builder, [_in_group_order(share, node) for share in shares.pop(node)], node)
         # An inverse's root is only a way to compute it.
         count = 1 if isinstance(node, nodes.Invert | nodes.LogDet) else len(node.operands)
         for place, operand in enumerate(node.operands[:count]):
@@ -56,29 +57,57 @@ def gradients(
     return results
 
 
-def is_packed_in_gradients(head: Head) -> bool:
-    return head.rank > 2 and len(set(head.groups)) == 1
+def packed_in_gradients(layouts: Mapping[Head, Layout]) -> set[int]:
+    """The positions of the dense symmetric tensors."""
+    tensors = [at for head, at in layouts.items() if head.rank > 2 and len(set(head.groups)) == 1]
+    return {at.position for at in tensors if isinstance(at, Argument)}
+
+
+def _in_group_order(share: Share, node: Node) -> Share:
+    """Symmetric axes may trade places, so they are taken in the order in which the share lies."""
+    coefficient, (array, axes) = share
+    free = {group: [axis for axis in node.axes if node.groups[axis] == group] for group in node.groups}
+    group_of: dict[Index, int] = dict(enumerate(node.groups))
+    return coefficient, Operand(array, tuple([free[group_of[axis]].pop(0) for axis in axes]))
 
 
 def _symmetrised(builder: Builder, shares: list[Share], shape: Shape) -> Node:
-    """Adds the shares up by distinct entry, so that only the last step touches the whole tensor."""
     size, rank = shape[0], len(shape)
-    classes, packed = distinct.unpacking_table(size, rank), (distinct.count(size, rank),)
-    parts, others = [], []
+    packed = (distinct.count(size, rank),)
+    parts = []
     for coefficient, share in shares:
-        node = share.node
-        if isinstance(node, nodes.Scatter) and node.count == node.operands[0].rank and node.rank == rank:
-            added = builder.scatter(node.operands[0], composed(classes, node.targets), packed)
-            parts.append((coefficient, whole(added)))
-        else:
-            others.append((coefficient, share))
-    if others:
-        parts.append(
-            (1, whole(builder.scatter(builder.combine(others, dict(enumerate(shape))), classes, packed)))
+        full = (
+            share.node
+            if len(share.indices) == rank
+            else builder.combine([(1, share)], dict(enumerate(shape)))
         )
+        parts.append((coefficient, whole(_by_distinct_entry(builder, full, size))))
     shares_of_each = whole(builder.tabulated(Table(packed, _reciprocal_occurrences, (size, rank))))
-    average = builder.times(whole(builder.combine(parts, {0: packed[0]})), shares_of_each)
-    return builder.gather(average.node, classes)
+    return builder.times(whole(builder.combine(parts, {0: packed[0]})), shares_of_each).node
+
+
+def _by_distinct_entry(builder: Builder, node: Node, size: int) -> Node:
+    """Adds up the entries whose indices differ only in order, if possible without making them."""
+    if node.rank < 2:
+        return node
+    classes, packed = distinct.unpacking_table(size, node.rank), (distinct.count(size, node.rank),)
+    if isinstance(node, nodes.Scatter) and node.count == node.operands[0].rank:
+        return builder.scatter(node.operands[0], distinct.classes_of(node.targets, size, node.rank), packed)
+    if (
+        isinstance(node, nodes.Contract)
+        and sorted(sum(node.subscripts, ())) == list(node.axes)
+        and node.size > _FEW
+    ):
+        if len(node.operands) == 1:
+            return _by_distinct_entry(builder, node.operands[0], size)
+        left, right = (_by_distinct_entry(builder, operand, size) for operand in node.operands)
+        ranks = [operand.rank for operand in node.operands]
+        product = builder.times(Operand(left, ("l",)[: left.rank]), Operand(right, ("r",)[: right.rank]))
+        if not all(ranks):
+            return product.node
+        first, second = ranks if product.indices[0] == "l" else ranks[::-1]
+        return builder.scatter(product.node, distinct.union_table(size, first, second), packed)
+    return builder.scatter(node, classes, packed)
 
 
 def _reciprocal_occurrences(size: int, rank: int) -> NDArray[np.float64]:

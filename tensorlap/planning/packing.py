@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tensorlap.algebra.multigraphs import pairings
 from tensorlap.planning.builder import Builder, Operand, whole
-from tensorlap.planning.distinct import count, multisets, occurrences, position_of, unpacking_table
+from tensorlap.planning.distinct import count, merged, multisets, occurrences, position_of, unpacking_table
 from tensorlap.planning.nodes import (
     Contract,
     Gather,
@@ -105,9 +105,7 @@ def _weights(size: int, rank: int) -> NDArray[np.float64]:
 
 
 def _offsets(size: int, kept: int, traced: int) -> Integers:
-    left, right = multisets(size, kept), multisets(size, traced)
-    both = np.vstack([np.repeat(left, right.shape[1], axis=1), np.tile(right, left.shape[1])])
-    return np.ravel_multi_index(tuple(np.sort(both, axis=0)), (size,) * (kept + traced))
+    return np.ravel_multi_index(tuple(merged(size, kept, traced)), (size,) * (kept + traced))
 
 
 # ---- Products in a stack of small problems, where moving an entry costs less than a product

@@ -9,7 +9,7 @@ from tensorlap.errors import TensorlapError
 from tensorlap.planning import nodes, stacking
 from tensorlap.planning.costs import Costs, held, peak_entries, total
 from tensorlap.planning.gauges import amplification, sizes_of_terms
-from tensorlap.planning.gradients import gradients, is_packed_in_gradients
+from tensorlap.planning.gradients import gradients, packed_in_gradients
 from tensorlap.planning.layouts import Argument, Batch, Setting
 from tensorlap.planning.lowering import Lowering
 from tensorlap.planning.nodes import Node, depending_on, in_order, viewed
@@ -56,8 +56,7 @@ def logical_plan(
         packed = with_traces_packed(builder, outputs + checks)
         outputs, checks = packed[: len(outputs)], packed[len(outputs) :]
     # Gradients come after packing, and so gain from it.
-    tensors = [at for head, at in setting.layouts.items() if is_packed_in_gradients(head)]
-    symmetric = {at.position for at in tensors if isinstance(at, Argument)}
+    symmetric = packed_in_gradients(setting.layouts)
     slopes = gradients(builder, outputs[0], task.gradients, symmetric) if task.gradients else []
     sizes = sizes_of_terms(builder, outputs, slopes, program.conditions) if task.gauges else []
     results = outputs + slopes + checks + sizes

@@ -19,13 +19,15 @@ SHORTEST_SIDE = 4
 def split(results: list[Node], batch: Batch) -> Plan:
     plan = in_order(results)
     varies = depending_on(batch.varying, plan)
-    needed = dict.fromkeys([*results, *(a for node in plan if node in varies for a in node.operands)])
+    operands = [operand for node in plan if node in varies for operand in node.operands]
+    constants = {node for node in operands if isinstance(node, nodes.Fill | nodes.Identity | nodes.Tabulated)}
+    needed = dict.fromkeys([*results, *(node for node in operands if node not in constants)])
     shared = [node for node in needed if node not in varies]
     varying = [node for node in dict.fromkeys(results) if node in varies]
     places = {node: place for place, node in enumerate(shared + varying)}
 
     def rule(old: Node, new: Node) -> Node:
-        if old in varies or old not in places:
+        if old in varies or old in constants or old not in places:
             return new
         return Read((), old.shape, old.groups, batch.arguments + places[old])
 

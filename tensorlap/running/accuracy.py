@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlap.errors import TensorlapError
+from tensorlap.planning.gradients import packed_in_gradients
 from tensorlap.planning.plan import Task
 from tensorlap.running import validation
 from tensorlap.running.disturbances import IntoRange, Jitter, jittered, reporting
@@ -60,12 +61,21 @@ DOUBLE = Precision("float64", 2.0**-52, 1e-3, 100)
 SINGLE = Precision("float32", 2.0**-23, 0.05, 10)
 
 
+#: The kinds of step that have left the range, as NumPy names them.
+Flags = dict[str, int]
+
+
+def watching(flags: Flags) -> np.errstate:
+    return np.errstate(divide="ignore", invalid="ignore", over="call", under="call", call=flags.__setitem__)
+
+
 class Accuracy:
     """`coarse` has the positions of the arguments that came as float32."""
 
     def __init__(self, evaluator: Evaluator, coarse: frozenset[int]) -> None:
         self.evaluator = evaluator
         self.ranks = [len(output.axes) for output in evaluator.program.outputs]
+        self._packed = packed_in_gradients(evaluator.binding.layouts)
         is_single = evaluator.binding.back_end == "float32"
         self.coarse = frozenset() if is_single else coarse
         precision = self.precision = SINGLE if is_single or coarse else DOUBLE
@@ -77,40 +87,47 @@ class Accuracy:
         has_metric = any(condition.over for condition in evaluator.program.conditions)
         self.trusts_zero = has_metric and not is_single and not self.doubts_zero
 
-    def run(self, task: Task, arguments: list[Array], passed: list[Any]) -> list[Array]:
-        """The outputs and gradients of a task with gauges. `passed` are the arguments before rounding."""
-        flags: dict[str, int] = {}
-        with np.errstate(over="call", under="call", call=flags.__setitem__):
-            results = self.evaluator.run(task, arguments)
-        ranks = (
-            self.ranks + [1 if a.pattern else len(a.shape) for a in task.gradients]
-            if task.gradients
-            else self.ranks
-        )
-        outputs, (amplification, *sizes) = results[: len(ranks)], results[len(ranks) :]
+    def run(self, task: Task, arguments: list[Array], passed: list[Any], flags: Flags) -> list[Array]:
+        """The outputs and gradients of a task with gauges. `passed` are the arguments before rounding.
+
+        It must be called inside `watching(flags)`.
+        """
+        flags.clear()
+        results = self.evaluator.run(task, arguments)
+        ranks = self.ranks + self._gradient_ranks(task) if task.gradients else self.ranks
+        count = len(ranks)
+        outputs, amplification, sizes = results[:count], results[count], results[count + 1 :]
         if not flags and self._are_clear(outputs, ranks, amplification, sizes):
             return outputs
-        inquiry = _Inquiry(self, task, arguments, passed, outputs, ranks, amplification, sizes)
-        inquiry.check_rounding()
-        inquiry.check_range(flags)
-        return inquiry.outputs()
+        with np.errstate(all="ignore"):
+            inquiry = _Inquiry(self, task, arguments, passed, outputs, ranks, amplification, sizes)
+            inquiry.check_rounding()
+            inquiry.check_range(flags)
+            return inquiry.outputs()
+
+    def _gradient_ranks(self, task: Task) -> list[int]:
+        return [1 if at.pattern or at.position in self._packed else len(at.shape) for at in task.gradients]
 
     def _are_clear(
         self, outputs: list[Array], ranks: list[int], amplification: Array, sizes: list[Array]
     ) -> bool:
-        if not (amplification.max(initial=0) if amplification.ndim else amplification) <= self.bearable:
+        worst, bearable = (
+            float(amplification.max(initial=0) if amplification.ndim else amplification),
+            self.bearable,
+        )
+        if not worst <= bearable:
             return False
         for output, size, rank in zip(outputs, sizes, ranks):
             if not output.ndim:
-                largest = abs(output)
-                is_clear = amplification * size <= self.bearable * largest < inf and (
+                largest = abs(float(output))
+                is_clear = worst * float(size) <= bearable * largest < inf and (
                     largest or not self.doubts_zero
                 )
-            elif rank > 1 and not size.ndim and not size:
+            elif (rank > 1 or not self.doubts_zero) and not size.ndim and not size:
                 is_clear = is_finite(output)
             else:
                 largest = _largest(output, rank)
-                is_clear = (amplification * size <= self.bearable * largest).all() and is_finite(largest)
+                is_clear = (amplification * size <= bearable * largest).all() and is_finite(largest)
                 is_clear = is_clear and (not self.doubts_zero or largest.all())
             if not is_clear and not (self.trusts_zero and self._is_zero(output, rank, amplification, size)):
                 return False
@@ -189,7 +206,7 @@ class _Inquiry:
             are_wrong &= ~((values <= errors) & (errors <= _NOISE * precision.rounding * sizes))
         self._refuse(are_wrong, errors, _LOST_TO_ROUNDING)
 
-    def check_range(self, flags: dict[str, int]) -> None:
+    def check_range(self, flags: Flags) -> None:
         evaluator = self._evaluator
         if self._accuracy.doubts_zero and not self._values.all():
             with np.errstate(under="call", call=flags.__setitem__):

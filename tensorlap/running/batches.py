@@ -13,6 +13,7 @@ from tensorlap.running.foreign import ForeignKernels
 from tensorlap.running.kernels import Kernels
 from tensorlap.running.script import Runner
 from tensorlap.running.sources import Array
+from tensorlap.running.unrolling import unrolled
 
 
 def batch_runner(
@@ -24,7 +25,9 @@ def batch_runner(
         return kernels.finished(
             runner([plan.shared[k] for k in plan.places], kernels, disturbance), has_loops
         )
-    once, each = (runner(part, kernels, disturbance) for part in (plan.shared, plan.varying))
+    once = runner(plan.shared, kernels, disturbance)
+    by_entries = None if disturbance else unrolled(plan, binding.varying, kernels)
+    each = by_entries or runner(plan.varying, kernels, disturbance)
     shapes = [node.shape[: -1 if plan.chunk else None] for node in plan.varying]
 
     def run(arguments: Sequence[Array]) -> list[Array]:

@@ -11,11 +11,12 @@ import numpy as np
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.plan import Task
 from tensorlap.running import symbols, validation
-from tensorlap.running.accuracy import Accuracy
+from tensorlap.running.accuracy import Accuracy, Flags, watching
 from tensorlap.running.arguments import Collected
 from tensorlap.running.evaluator import Evaluator
 from tensorlap.running.exact import SympyKernels
 from tensorlap.running.foreign import ForeignKernels, on_host
+from tensorlap.running.gradients import Gradients
 from tensorlap.running.sources import Array
 from tensorlap.running.stored import Stored
 
@@ -46,30 +47,35 @@ class Call:
         self._narrowed = [
             k for k in range(len(arguments)) if is_single and collected.signature[k][2] == "number"
         ]
+        self._gradients: dict[tuple[str, ...], tuple[Task, Gradients]] = {}
         #: What a call computes.
         self.task = Task(gauges=validate and self._is_native, subjects=validate and kernels.dtype == object)
 
+    def for_gradients(self, names: tuple[str, ...]) -> tuple[Task, Gradients]:
+        if names not in self._gradients:
+            gradients = Gradients(names, self.evaluator.binding)
+            self._gradients[names] = self.task._replace(gradients=gradients.wanted), gradients
+        return self._gradients[names]
+
     def run(self, task: Task, passed: list[Any], given: Mapping[str, Any]) -> list[Array]:
         evaluator, arguments = self.evaluator, passed.copy()
-        for position in self._unready:
-            if type(passed[position]) is not self._scalar:
-                arguments[position] = evaluator.converted(passed[position])
-        if self._validate:
+        flags: Flags = {}
+        with watching(flags):
+            for position in self._unready:
+                if type(passed[position]) is not self._scalar:
+                    arguments[position] = evaluator.converted(passed[position])
+            if isinstance(evaluator.kernels, SympyKernels):
+                return symbols.run(evaluator, evaluator.kernels, task, arguments)
+            if not self._validate:
+                return evaluator.run(task, arguments)
             for position in self._narrowed:
                 _refuse_out_of_range(passed[position], evaluator.binding.names[position])
-        if task.gauges:
             self._inputs.run(passed, arguments, given)
-            return self._accuracy.run(task, arguments, passed)
-        if isinstance(evaluator.kernels, SympyKernels):
-            return symbols.run(evaluator, evaluator.kernels, task, arguments)
-        if not self._validate:
-            return evaluator.run(task, arguments)
-        self._inputs.run(passed, arguments, given)
-        return (
-            self._foreign(arguments, passed)
-            if isinstance(evaluator.kernels, ForeignKernels)
-            else self._exact(arguments)
-        )
+            if task.gauges:
+                return self._accuracy.run(task, arguments, passed, flags)
+            if isinstance(evaluator.kernels, ForeignKernels):
+                return self._foreign(arguments, passed, flags)
+            return self._exact(arguments)
 
     @cached_property
     def _inputs(self) -> validation.InputChecks:
@@ -94,7 +100,7 @@ class Call:
             validation.check_output(output, batch)
         return outputs
 
-    def _foreign(self, arguments: list[Array], passed: list[Any]) -> list[Array]:
+    def _foreign(self, arguments: list[Array], passed: list[Any], flags: Flags) -> list[Array]:
         """NumPy makes the checks, on a copy of the values. Under tracing there are none."""
         hosted = [on_host(array) for array in arguments]
         if any(array is None for array in hosted):
@@ -102,7 +108,9 @@ class Call:
         unrounded = [
             own if isinstance(array, Stored) else on_host(array) for array, own in zip(passed, hosted)
         ]
-        checked = self._accuracy.run(Task(gauges=True), list(map(self._on_host.converted, hosted)), unrounded)
+        checked = self._accuracy.run(
+            Task(gauges=True), list(map(self._on_host.converted, hosted)), unrounded, flags
+        )
         results = self.evaluator.run(self.task, arguments)
         for position, right in enumerate(checked):
             own = on_host(results[position])

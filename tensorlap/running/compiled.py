@@ -12,7 +12,7 @@ from tensorlap.exporting.r import RWriter
 from tensorlap.exporting.writer import Writer
 from tensorlap.planning.explanation import Explanation
 from tensorlap.planning.program import Program
-from tensorlap.running import gradients, validation
+from tensorlap.running import validation
 from tensorlap.running.arguments import Interface, collect, unknown_name, usual
 from tensorlap.running.binding import bind
 from tensorlap.running.calls import Call
@@ -58,7 +58,6 @@ class Compiled:
     def __repr__(self) -> str:
         return f"<compiled formula of {', '.join(map(str, self._program.inputs)) or 'no input'}>"
 
-    @np.errstate(all="ignore")
     def __call__(self, /, *positional: Any, **given: Any) -> Any:
         if positional:
             raise TensorlapError(
@@ -85,13 +84,12 @@ class Compiled:
         if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
             raise TensorlapError('name the inputs first, as in gradient(["h"], h=...)')
         call, arguments = self._call(given)
-        binding = call.evaluator.binding
+        task, gradients = call.for_gradients(tuple(names))
         try:
-            task = call.task._replace(gradients=gradients.wanted(names, binding))
             value, *arrays = call.run(task, arguments, given)
         except OverflowError:
             raise TensorlapError(_TOO_LARGE) from None
-        return value, gradients.as_inputs(names, binding, arguments, arrays)
+        return value, gradients.as_inputs(arguments, arrays)
 
     def explain(self, /, **given: Any) -> Explanation:
         """The steps, flops and peak memory for inputs of these shapes. Nothing is evaluated."""
@@ -122,6 +120,7 @@ class Compiled:
             validation.check_zeros(interface.zeros, given)
         return call, arguments
 
+    @np.errstate(all="ignore")
     def _any_call(self, given: Mapping[str, Any]) -> tuple[Call, list[Any]]:
         interface = self._interface
         if not interface.names.issuperset(given):

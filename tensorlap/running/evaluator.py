@@ -16,9 +16,9 @@ from tensorlap.planning.plan import Task, physical_plan
 from tensorlap.planning.program import Program
 from tensorlap.running.batches import batch_runner, selector
 from tensorlap.running.binding import Binding
+from tensorlap.running.entries import NotDefinite
 from tensorlap.running.exact import DecimalKernels, ExactKernels, SympyKernels
 from tensorlap.running.executor import Disturbance
-from tensorlap.running.factoring import NotDefinite
 from tensorlap.running.foreign import JaxKernels, TorchKernels
 from tensorlap.running.kernels import Kernels
 from tensorlap.running.numpy_kernels import NumpyKernels

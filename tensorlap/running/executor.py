@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tensorlap.planning.costs import released_after
-from tensorlap.planning.nodes import Node, Read, in_order, users_of
+from tensorlap.planning.nodes import Ask, Node, Read, in_order, users_of, viewed
 from tensorlap.planning.physical import Loop, Pick
 from tensorlap.running.kernels import Kernels
 from tensorlap.running.script import Code, Kernel, Runner, Script
@@ -16,7 +16,8 @@ Disturbance = Callable[[int, Node, list[Node]], Kernel | None]
 def runner(results: list[Node], kernels: Kernels, disturbance: Disturbance | None = None) -> Runner:
     plan = in_order(results)
     released, users = released_after(plan, results), users_of(plan)
-    script = Script(kernels.permute)
+    handed_on = [operand for node in plan if isinstance(node, Ask | Loop) for operand in node.operands]
+    script = Script(kernels.permute, set(map(viewed, results + handed_on)))
     for number, node in enumerate(plan):
         match node:
             case Read():
@@ -28,11 +29,11 @@ def runner(results: list[Node], kernels: Kernels, disturbance: Disturbance | Non
             case _:
                 code = kernels.code(node, script)
         if disturbance and (disturb := disturbance(number, node, users[node])):
-            code = code._replace(text=f"{script.constant(disturb)}({code.text})")
+            code = Code(f"{script.constant(disturb)}({code.text})", code.shape)
         script.define(node, code)
         for operand in released[node]:
             script.release(operand)
-    return script.finished(results)
+    return script.finished([script.view(node) for node in results])
 
 
 def _looped(loop: Loop, kernels: Kernels, disturbance: Disturbance | None) -> Kernel:

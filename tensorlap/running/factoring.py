@@ -3,26 +3,28 @@
 A matrix that has no inverse or no determinant gives NaN, and leaves the others in its stack alone.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from tensorlap.planning.nodes import Shape
+from tensorlap.running.entries import ZERO, Entries, NotDefinite
+from tensorlap.running.script import Kernel, Runner
 from tensorlap.running.sources import Array
 
-#: In a long stack, matrices up to this size are quicker an entry at a time than by LAPACK.
+#: Matrices up to this size are quicker an entry at a time than by LAPACK: one alone, or a stack that is
+#: this many times as long as their side.
 _SMALL = 8
-_LONG = 16
+_SHORTEST_STACK = 16
 #: Above this size, halving a matrix turns most of the work into matrix products.
 _BLOCK = 64
 #: Up to this size, a call to LAPACK costs more than its arithmetic.
 _BORDERED = 16
 #: Eigenvalues below this many roundings of the largest count as zero.
 _ROUNDINGS = 100
-
-
-class NotDefinite(Exception):
-    """A plan counted on a Cholesky factor that does not exist."""
 
 
 def matrices_last(array: Array) -> Array:
@@ -33,26 +35,33 @@ def matrices_first(array: Array) -> Array:
     return array if array.ndim == 2 else np.moveaxis(array, (-2, -1), (0, 1))
 
 
-def root(array: Array) -> Array:
-    """The lower triangle L with L L' the matrix."""
-    return (
-        _entrywise(array)[0]
-        if _are_many_and_small(array)
-        else matrices_first(_cholesky(matrices_last(array)))
-    )
+def root_kernel(shape: Shape, inverted: bool, dtype: np.dtype[Any]) -> Kernel:
+    """Gives the lower triangle L with L L' the matrix, or the upper one with L L' its inverse."""
+    size, _, *stack = shape
+    if size <= _SMALL and (not stack or prod(stack) >= _SHORTEST_STACK * size):
+        number: Any = dtype.type if stack else float
+        return partial(_entrywise, _written_out(size, inverted, number))
+    if inverted and not stack and size <= _BORDERED:
+        return _by_bordering
+    return lambda array: matrices_first((_by_halves if inverted else _cholesky)(matrices_last(array)))
 
 
-def inverted_root(array: Array) -> Array:
-    """The upper triangle L with L L' the inverse of the matrix."""
-    if array.ndim == 2 and len(array) <= _BORDERED:
-        return _by_bordering(array)
-    if _are_many_and_small(array):
-        return _entrywise(array)[1]
-    return matrices_first(_by_halves(matrices_last(array)))
+@cache
+def _written_out(size: int, inverted: bool, number: Callable[[float], Any]) -> Runner:
+    """From a matrix's rows to its root's entries."""
+    entries = Entries(number)
+    matrix = [[entries.argument(f"[{i}][{j}]") for j in range(size)] for i in range(size)]
+    root = entries.root(matrix, inverted)
+    zero = entries.call(np.zeros_like, root[0]) if number is not float else ZERO
+    return entries.finished([zero if entry == ZERO else entry for entry in root]).run
 
 
-def _are_many_and_small(array: Array) -> bool:
-    return array.ndim > 2 and len(array) <= _SMALL and array[0, 0].size >= _LONG
+def _entrywise(entries_of: Runner, array: Array) -> Array:
+    try:
+        entries = entries_of(array.tolist() if array.ndim == 2 else array)
+    except (ValueError, ZeroDivisionError):
+        raise NotDefinite from None
+    return np.array(entries, array.dtype).reshape(array.shape)
 
 
 def _cholesky(matrices: Array) -> Array:
@@ -143,22 +152,6 @@ def sandwich(matrix: Array, root: Array, inverse: Array, middle: Array) -> Array
     corner *= diagonal[:count].T
     result[:count, :count] += corner
     return result
-
-
-def _entrywise(matrices: Array) -> tuple[Array, Array]:
-    """Both roots. LAPACK spends a microsecond on each matrix, which is far more than a 2 x 2 one needs."""
-    lower, inverted = np.zeros((2, *matrices.shape), matrices.dtype)
-    for j in range(len(matrices)):
-        column = matrices[j:, j]
-        if j:
-            column = column - np.einsum("ik...,k...->i...", lower[j:, :j], lower[j, :j])
-        scale = inverted[j, j] = 1 / np.sqrt(column[0])
-        lower[j:, j] = column * scale
-        if j:
-            inverted[:j, j] = np.einsum("ik...,k...->i...", inverted[:j, :j], lower[j, :j]) * -scale
-    if not lower[-1, -1].min() > 0:
-        raise NotDefinite
-    return lower, inverted
 
 
 def inverses(matrices: Array) -> Array:

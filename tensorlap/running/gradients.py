@@ -1,18 +1,23 @@
 """Which arguments a gradient is wanted for, and its arrays put back in the form of the inputs."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tensorlap.algebra.heads import Input
 from tensorlap.errors import TensorlapError
-from tensorlap.planning.gradients import is_packed_in_gradients
+from tensorlap.planning.distinct import unions, unpacking
+from tensorlap.planning.gradients import packed_in_gradients
 from tensorlap.planning.layouts import Argument, FactoredArgument
 from tensorlap.running.binding import Binding
 from tensorlap.running.sources import Array, Factored
 from tensorlap.running.stored import Stored
 from tensorlap.running.symmetry import symmetric_sets
+
+#: Entries, enough to repay a call to copy them.
+_LONG_ROW = 10
 
 
 def _chosen(names: Sequence[str], binding: Binding) -> Iterator[tuple[Input, list[Argument]]]:
@@ -28,12 +33,45 @@ def _chosen(names: Sequence[str], binding: Binding) -> Iterator[tuple[Input, lis
             )
 
 
-def wanted(names: Sequence[str], binding: Binding) -> tuple[Argument, ...]:
+class Gradients:
+    """What is asked of one kind of call."""
+
+    def __init__(self, names: Sequence[str], binding: Binding) -> None:
+        self._binding = binding
+        self._chosen = dict(_chosen(names, binding))
+        self._packed = packed_in_gradients(binding.layouts)
+        self.wanted = _wanted(names, self._chosen, binding)
+
+    def as_inputs(self, passed: Sequence[Any], arrays: Sequence[Array]) -> dict[str, Any]:
+        found = {}
+        for (position, shape, _), array in zip(self.wanted, arrays):
+            if position in self._packed:
+                array = _unpacked(array, shape[0], len(shape))
+            matrix = passed[position]
+            found[position] = matrix.with_values(array) if isinstance(matrix, Stored) else array
+        gradients: dict[str, Any] = {}
+        for head, parts in self._chosen.items():
+            gradient = found[parts[-1].position]
+            if isinstance(self._binding.layouts[head], FactoredArgument):
+                gradient = Factored(found[parts[0].position] if parts[1:] else None, gradient)
+            elif parts[0].pattern:
+                gradient = (gradient + gradient.T) / 2 if head.is_edge else gradient
+            elif parts[0].position not in self._packed:
+                gradient = _symmetrised(gradient, head.groups)
+            if head.entry is None:
+                gradients[head.name] = gradient
+            else:
+                gradients.setdefault(head.name, {})[head.entry] = gradient
+        return gradients
+
+
+def _wanted(
+    names: Sequence[str], chosen: dict[Input, list[Argument]], binding: Binding
+) -> tuple[Argument, ...]:
     if not binding.back_end.startswith("float"):
         raise TensorlapError(
             "`gradient` takes NumPy's floats. JAX and PyTorch differentiate a call themselves"
         )
-    chosen = dict(_chosen(names, binding))
     for name in names:
         if name.removesuffix(".w") not in {head.name for head in chosen}:
             raise TensorlapError(
@@ -45,27 +83,19 @@ def wanted(names: Sequence[str], binding: Binding) -> tuple[Argument, ...]:
     return arguments
 
 
-def as_inputs(
-    names: Sequence[str], binding: Binding, passed: Sequence[Any], arrays: Sequence[Array]
-) -> dict[str, Any]:
-    found = {}
-    for argument, array in zip(wanted(names, binding), arrays):
-        matrix = passed[argument.position]
-        found[argument.position] = matrix.with_values(array) if isinstance(matrix, Stored) else array
-    gradients: dict[str, Any] = {}
-    for head, parts in _chosen(names, binding):
-        values = [found[part.position] for part in parts]
-        if isinstance(binding.layouts[head], FactoredArgument):
-            gradient = Factored(*[None, *values][-2:])
-        elif parts[0].pattern:
-            gradient = (values[0] + values[0].T) / 2 if head.is_edge else values[0]
-        else:
-            gradient = values[0] if is_packed_in_gradients(head) else _symmetrised(values[0], head.groups)
-        if head.entry is None:
-            gradients[head.name] = gradient
-        else:
-            gradients.setdefault(head.name, {})[head.entry] = gradient
-    return gradients
+def _unpacked(packed: Array, size: int, rank: int) -> Array:
+    """A large tensor is mostly copies of a few of its rows, and rows are quick to copy."""
+    entries, rows = _unpacking(size, rank)
+    distinct = packed.take(entries, -1, None, "clip")
+    return distinct if rows is None else distinct.take(rows, packed.ndim - 1, None, "clip")
+
+
+@lru_cache(maxsize=16)
+def _unpacking(size: int, rank: int) -> tuple[Array, Array | None]:
+    along = next((count for count in range(1, rank - 1) if size**count >= _LONG_ROW), None)
+    if along is None:
+        return unpacking(size, rank), None
+    return unions(size, rank - along, along).take(unpacking(size, along), 1), unpacking(size, rank - along)
 
 
 def _symmetrised(array: Array, groups: tuple[int, ...]) -> Array:

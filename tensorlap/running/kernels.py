@@ -110,9 +110,7 @@ class Kernels:
         base = script.view(node.operands[0])
         if node.exponent == 2:
             return Code(f"{base} * {base}")
-        if node.exponent.denominator != 1:
-            return Code(f"{base} ** {float(node.exponent)}")
-        return script.call(partial(_whole_power, int(node.exponent)), node)
+        return script.call(raising(node.exponent), node)
 
     def elementwise(self, function: nodes.Elementwise) -> Kernel:
         if function in BREACHES:
@@ -159,6 +157,13 @@ def _aligned(node: Indexed, script: Script) -> list[str]:
 def equation_of(node: Contract, letters: str = ascii_letters) -> str:
     *operands, result = ("".join(letters[k] for k in labels) for labels in (*node.subscripts, node.axes))
     return f"{','.join(operands)}->{result}"
+
+
+def raising(exponent: Rational) -> Kernel:
+    if exponent.denominator == 1:
+        return partial(_whole_power, int(exponent))
+    fraction = float(exponent)
+    return lambda array: array**fraction
 
 
 def _whole_power(exponent: int, array: Array) -> Array:

@@ -12,6 +12,7 @@ from tensorlap.planning.stacking import SHORTEST_SIDE
 
 _BUFFER = 8192
 _MANY_TERMS = 8
+_FEW_ENTRIES = 1024
 #: Where the stack's axis is last, matrices with sides this long repay moving it first.
 _WORTH_A_CALL = 8
 
@@ -57,7 +58,14 @@ def as_matrix_product(node: Contract, in_a_stack: bool = False) -> MatrixProduct
 
 def is_listed(node: nodes.Indexed) -> bool:
     """Whether a sum has so many like terms that one product with a list of them is quicker."""
-    return len(node.operands) >= _MANY_TERMS and node.rank < 2 and set(node.subscripts) == {node.axes}
+    is_small = node.rank > 0 and node.size <= _FEW_ENTRIES
+    is_long = len(node.operands) >= (3 if is_small else _MANY_TERMS)
+    return is_long and (is_small or node.rank < 2) and set(node.subscripts) == {node.axes}
+
+
+def time_on_vectors(operations: int, length: int) -> float:
+    """Of that many elementwise operations, on the scale of `NumpyCosts.time`."""
+    return operations * (_CALL + (2 * _READ + _WRITE) * length)
 
 
 def _is_reordered(labels: Labels, product: MatrixProduct) -> bool:

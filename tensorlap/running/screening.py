@@ -22,7 +22,7 @@ from tensorlap.running.symmetry import TOLERANCE, is_finite, symmetric_sets
 
 #: The quick test is this much stricter, as a probe may happen to be small at the wrong entry.
 _MARGIN = 30
-_LARGEST_TRUSTED = 100
+_LARGEST_TRUSTED = 100.0
 _FEW = 100
 #: A probe with up to this many entries is formed, and repays reading it for a stack of problems.
 _FORMED = 2**16
@@ -46,11 +46,14 @@ class _Probe:
         self._size, self._rank, self._half = size, rank, rank // 2
         self._left, self._right = _outer(vectors[: self._half]), _outer(vectors[self._half :]).astype(dtype)
         self._places, self._sums = np.ravel_multi_index(tuple(multisets(size, rank)), (size,) * rank), sums
-        self.is_small, self.formed = size**rank <= _FORMED // 8, None
+        self.formed = None
         if size**rank <= _FORMED:
             formed = _outer(list(vectors))
             formed[self._places] -= sums
             self.formed = formed.astype(dtype)
+        self._is_small = size**rank <= _FORMED // 8
+        #: The gap of one flat array, in the units that it has.
+        self.plain_gap = self.formed.dot if self.formed is not None and self._is_small else self.gap
         tolerance, rounding = TOLERANCE[dtype.itemsize], float(np.finfo(dtype).eps) * sqrt(size**rank)
         #: The largest gap to accept, for a diagonal of size 1.
         self.limit = min(max(tolerance / _MARGIN, rounding), tolerance)
@@ -59,9 +62,8 @@ class _Probe:
 
     def gap(self, flat: Array, scales: Array | None = None) -> Array:
         """The contraction along the last axis, with each parameter divided by its scale."""
-        if self.formed is not None and (flat.ndim > 1 or self.is_small):
-            if scales is None:
-                return flat.dot(self.formed)
+        if self.formed is not None and (flat.ndim > 1 or self._is_small):
+            assert scales is not None
             return flat @ (self.formed * _outer([1 / scales] * self._rank)).astype(flat.dtype)
         left, right, sums = self._left, self._right, self._sums
         if scales is not None:
@@ -72,7 +74,9 @@ class _Probe:
                 (right * second).astype(flat.dtype),
                 sums * first[rows] * second[columns],
             )
-        halves = flat.reshape(*flat.shape[:-1], len(left), len(right))
+        if flat.ndim == 1:
+            return left.dot(flat.reshape(-1, len(right)).dot(right)) - sums.dot(flat[self._places])
+        halves = flat.reshape(len(flat), len(left), len(right))
         return halves @ right @ left - flat.take(self._places, axis=-1) @ sums
 
     def has_twins(self, stack: Array) -> bool:
@@ -130,26 +134,26 @@ class Screen:
                 squares = arrays[source].diagonal().tolist()
             else:
                 squares = (np.abs(np.einsum(arrays[source], [0] * order, [0])) ** (2 / order)).tolist()
-            least = min(squares)
-            if least < 0:
+            ordered = sorted(squares)
+            if ordered[0] < 0.0:
                 squares = [abs(square) for square in squares]
-                least = min(squares)
-            most = max(squares)
+                ordered = sorted(squares)
+            least, most = ordered[0], ordered[-1]
             if not _LEAST < least <= most < _MOST:
                 return False
             first, spread, least = sqrt(squares[0]), sqrt(most / least), sqrt(least)
             for position, rank, probe in tensors:
                 flat = arrays[position].ravel("K")
                 if spread > probe.spread:
-                    gap = probe.gap(flat, np.sqrt(squares)).item()
+                    gap = abs(float(probe.gap(flat, np.sqrt(squares)))) / probe.limit
                 else:
-                    gap = float(flat.dot(probe.formed) if probe.is_small else probe.gap(flat)) / least**rank
-                size = abs(flat.item(0)) / first**rank
-                if not abs(gap) <= probe.limit * size:  # Perhaps only the first entry is small.
-                    diagonal = flat[:: (len(flat) - 1) // (len(squares) - 1)].tolist()
-                    size = max(abs(entry) / square ** (rank / 2) for entry, square in zip(diagonal, squares))
-                if not abs(gap) <= probe.limit * (size if size < _LARGEST_TRUSTED else _LARGEST_TRUSTED):
+                    gap = abs(float(probe.plain_gap(flat))) / (probe.limit * least**rank)
+                if not gap <= _LARGEST_TRUSTED:
                     return False
+                if gap * first**rank > abs(flat.item(0)):  # Perhaps only the first entry is small.
+                    diagonal = flat[:: (len(flat) - 1) // (len(squares) - 1)].tolist()
+                    if gap > max(abs(each) / square ** (rank / 2) for each, square in zip(diagonal, squares)):
+                        return False
         for position in self._finite:
             if not is_finite(arrays[position]):
                 return False
@@ -176,19 +180,21 @@ class Units:
     def typical(self) -> Array:
         return np.exp(np.log(self.scales[:, :: max(1, self.scales.shape[1] // 16)]).mean(axis=1))
 
-    def allowance(self, corners: Array, rank: int) -> Array:
-        """The size of each tensor whose first entry is given, in the typical units.
+    def allowance(self, corners: Array, rank: int, limit: float) -> Array:
+        """That share of the size of each tensor whose first entry is given, in the typical units.
 
         A probe is shared, so a problem whose scales are below the typical ones must do better.
         """
         while len(self._powers) < rank:
             self._powers.append(self._powers[-1] * self._powers[0])
         least, over_first = self._powers[rank - 1]
-        return np.minimum(np.abs(corners) * over_first, _LARGEST_TRUSTED * least)
+        sizes = corners * over_first
+        np.minimum(np.abs(sizes, out=sizes), _LARGEST_TRUSTED * least, out=sizes)
+        return np.multiply(sizes, limit, out=sizes)
 
     @cached_property
     def _powers(self) -> list[Array]:
-        least = (self.scales / self.typical[:, None]).min(axis=0)
+        least = (self.scales * (1 / self.typical)[:, None]).min(axis=0)
         return [np.array([least, least / self.scales[0]])]
 
 
@@ -198,7 +204,8 @@ def surely_fine(array: Array, groups: tuple[int, ...], units: Units | None) -> b
         return False
     for axes in symmetric_sets(groups):
         rank, size = len(axes), array.shape[axes[0]]
-        stack = np.moveaxis(array, axes, range(-rank, 0)).reshape(-1, size**rank)
+        last = array if axes[0] == -rank else np.moveaxis(array, axes, range(-rank, 0))
+        stack = last.reshape(-1, size**rank)
         diagonal = stack[:, :: sum(size**k for k in range(rank))]
         own = units or Units(np.abs(diagonal) ** (2 / rank))
         probe = _probe(size, rank, array.dtype)
@@ -206,7 +213,7 @@ def surely_fine(array: Array, groups: tuple[int, ...], units: Units | None) -> b
         corners = diagonal[:, 0]
         if len(stack) <= _FEW:  # The first entry may be 0, and any other on the diagonal would do.
             corners = np.abs(diagonal.T * (own.scales[0] / own.scales) ** rank).max(axis=0)
-        doubtful = np.flatnonzero(~(gaps <= probe.limit * own.allowance(corners, rank)))
-        if len(doubtful) == len(stack) or (len(doubtful) and not probe.has_twins(stack[doubtful])):
+        are_fine = gaps <= own.allowance(corners, rank, probe.limit)
+        if not are_fine.all() and not (are_fine.any() and probe.has_twins(stack[~are_fine])):
             return False
     return True

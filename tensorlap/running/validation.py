@@ -154,6 +154,7 @@ def asymmetric(head: Input, array: Array, found: symmetry.Asymmetry) -> Tensorla
     )
 
 
+@np.errstate(all="ignore")
 def check_zeros(zeros: Sequence[Input], given: Mapping[str, Any]) -> None:
     for head in zeros:
         value = entry_of(given, head)
