@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensorlap.algebra.heads import groups_of, in_slots
 from tensorlap.algebra.polynomial import Rational
-from tensorlap.planning import nodes
+from tensorlap.planning import distinct, nodes
 from tensorlap.planning.costs import Costs
 from tensorlap.planning.nodes import Contract, Elementwise, Labels, Node, Shape, in_order
 from tensorlap.planning.tables import Table
@@ -135,6 +135,12 @@ class Builder:
         count = node.rank - axis if count is None else count
         shape, labels = _looked_up(node, axis, count, sources.shape)
         return self.shared(nodes.Gather((node,), shape, _distinct(shape), (labels,), axis, count, sources))
+
+    def monomials(self, node: Node, degree: int) -> Node:
+        if degree == 1:
+            return node
+        shape, labels = _looked_up(node, 0, 1, (distinct.count(node.shape[0], degree),))
+        return self.shared(nodes.Monomials((node,), shape, _distinct(shape), (labels,), 0, 1, degree))
 
     def scatter(self, node: Node, targets: Table, into: Shape, axis: int = 0) -> Node:
         count = len(targets.shape)

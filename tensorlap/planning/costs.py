@@ -35,6 +35,8 @@ def flops(node: Node) -> int:
             return 2 * len(node.operands) * node.size
         case nodes.Power() | nodes.Map() | nodes.Largest() | nodes.Scatter():
             return node.operands[0].size
+        case nodes.Monomials():
+            return node.size * (node.degree - 1)
         case nodes.SparseProduct():
             return 2 * node.sources.size * node.size // prod(node.new_shape)
         case nodes.LogDet() if len(node.operands) == 2:

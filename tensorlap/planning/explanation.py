@@ -89,6 +89,8 @@ def _describe(node: Node, operands: list[str]) -> str:
             return str(node.value)
         case nodes.Gather():
             return f"from {operands[0]}: {node.sources.about}"
+        case nodes.Monomials():
+            return f"the distinct products of {node.degree} entries in each column of {operands[0]}"
         case nodes.Scatter():
             return f"{operands[0]}, added up by {node.targets.about}"
         case nodes.SparseProduct():

@@ -223,7 +223,7 @@ class _Terms:
             case Power() if cancels and node.exponent < 1:
                 # The root of a few roundings is itself on the edge of what counts as zero.
                 return builder.combine([(4, whole(self._of_sizes(node)))], whole(node).extents)
-            case Contract() | Power() | nodes.Gather():
+            case Contract() | Power() | nodes.Gather() | nodes.Monomials():
                 return self._of_sizes(node) if cancels else None
             case Map() | nodes.Root() | nodes.Invert() | nodes.Ask() | nodes.SparseMatrix():
                 return None

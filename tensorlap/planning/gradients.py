@@ -6,6 +6,7 @@ is symmetrised. That is left to the end, as it changes nothing for the inputs be
 
 from collections.abc import Container, Mapping, Sequence
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -160,6 +161,15 @@ def _share(builder: Builder, node: Node, place: int, gradient: Operand) -> Share
             return 1, builder.times(gradient, whole(builder.power(operand, -1)))
         case nodes.Gather():
             return 1, whole(builder.scatter(in_full(), node.sources, node.old_shape, node.axis))
+        case nodes.Monomials():
+            tables = [distinct.factor_table(operand.shape[0], node.degree, k) for k in range(node.degree)]
+            factors = [whole(builder.gather(operand, table, 0, 1)) for table in tables]
+            parts = []
+            for k, table in enumerate(tables):
+                product = reduce(builder.times, factors[:k] + factors[k + 1 :], whole(in_full()))
+                added = builder.scatter(builder.arranged(product, node.axes), table, node.old_shape)
+                parts.append((1, whole(added)))
+            return 1, whole(builder.combine(parts, whole(operand).extents))
         case nodes.Scatter():
             return 1, whole(builder.gather(in_full(), node.targets, node.axis, len(node.new_shape)))
         case nodes.SparseMatrix():

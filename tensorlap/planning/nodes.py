@@ -150,6 +150,13 @@ class Gather(Lookup):
 
 
 @dataclass(frozen=True, eq=False)
+class Monomials(Lookup):
+    """Along the first axis, the product of `degree` entries for each sorted tuple of their indices."""
+
+    degree: int
+
+
+@dataclass(frozen=True, eq=False)
 class Scatter(Lookup):
     """`new[targets[p]] += old[p]`."""
 

@@ -9,8 +9,7 @@ from functools import reduce
 
 from tensorlap.algebra.heads import groups_of
 from tensorlap.planning import distinct
-from tensorlap.planning.builder import Builder, Index, Operand, whole
-from tensorlap.planning.nodes import Node
+from tensorlap.planning.builder import Builder, Index, Operand
 from tensorlap.planning.ordering import holders_of, ordered, simplified
 
 _MOST_WITH_STARS = 64
@@ -90,21 +89,12 @@ def _dense_star(builder: Builder, star: Sequence[Operand], hub: Index) -> Operan
     # With equal legs each half is symmetric, and only its distinct entries are needed.
     columns = builder.arranged(legs[0], (ends[0], hub))
     size, degrees = columns.shape[0], {ends[0]: half, ends[1]: len(legs) - half}
-    left, right = (Operand(_monomials(builder, columns, degrees[end]), (end, hub)) for end in degrees)
+    left, right = (Operand(builder.monomials(columns, degrees[end]), (end, hub)) for end in degrees)
     packed, order = builder.multiply(along_rows([*weights, left]), right, ends)
     for axis in (1, 0):
         if degrees[order[axis]] > 1:
             packed = builder.gather(packed, distinct.unpacking_table(size, degrees[order[axis]]), axis, 1)
     return builder.cheapest(result, Operand(builder.symmetric(packed, groups), result.indices))
-
-
-def _monomials(builder: Builder, columns: Node, degree: int) -> Node:
-    """For each column of a matrix, the distinct products of that many of its entries."""
-    if degree == 1:
-        return columns
-    tables = [distinct.factor_table(columns.shape[0], degree, place) for place in range(degree)]
-    factors = [whole(builder.gather(columns, table, 0, 1)) for table in tables]
-    return builder.arranged(reduce(builder.times, factors), (0, 1))
 
 
 def _legs_joined(

@@ -1,14 +1,27 @@
 """NumPy's kernels for the nodes that go by a table."""
 
-from functools import cache
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from tensorlap.planning.nodes import Gather, Lookup, Read, Scatter, Shape, SparseMatrix, SparseProduct, viewed
+from tensorlap.planning.distinct import count, multisets
+from tensorlap.planning.nodes import (
+    Gather,
+    Lookup,
+    Monomials,
+    Read,
+    Scatter,
+    Shape,
+    SparseMatrix,
+    SparseProduct,
+    viewed,
+)
 from tensorlap.running.script import Code, Kernel, Script
 from tensorlap.running.sources import Array
+
+_FEW = 2**14
 
 
 def _flattened(node: Lookup) -> Shape:
@@ -39,6 +52,27 @@ def gather(node: Gather, script: Script) -> Code:
         return array[places()]
 
     return script.call(few, node)
+
+
+def multiplier(node: Monomials) -> Kernel:
+    size = node.old_shape[0]
+    if node.size <= _FEW:
+        factors = multisets(size, node.degree)
+        return lambda array: reduce(np.multiply, array.take(factors, 0))
+
+    def in_one_pass(array: Array) -> Array:
+        """Those that start with an index are its entry times the last few of the degree before."""
+        products = array = np.ascontiguousarray(array)
+        for degree in range(1, node.degree):
+            lower, products = products, np.empty((count(size, degree + 1), *array.shape[1:]), array.dtype)
+            start = 0
+            for index in range(size):
+                length = count(size - index, degree)
+                np.multiply(array[index], lower[-length:], out=products[start : start + length])
+                start += length
+        return products
+
+    return in_one_pass
 
 
 def adder(node: Scatter | SparseProduct, dtype: np.dtype[Any]) -> Kernel:

@@ -106,6 +106,8 @@ class NumpyCosts:
                 # Whole rows move as fast as a copy.
                 is_by_rows = self.is_stacked or node.axis + node.count < node.operands[0].rank
                 return (_READ if is_by_rows else _GATHER) * node.size
+            case nodes.Monomials():
+                return 2 * (_READ * node.size + _CALL * (not self.is_stacked))
             case nodes.Scatter() | nodes.SparseMatrix():
                 return _SCATTER * read
             case nodes.SparseProduct():
@@ -136,6 +138,8 @@ class NumpyCosts:
                 return node.size * ((len(later) > 1 or first) + any(later)) if later else 0
             case nodes.Power() | nodes.Map():
                 return node.size
+            case nodes.Monomials():
+                return node.operands[0].size + node.size * (node.degree > 2) + 2 * min(node.size, _BUFFER)
             case nodes.Lookup():
                 return min(node.size, node.operands[0].size) + sum(2 * a.size for a in node.operands[1:])
             case nodes.Invert() | nodes.LogDet() if len(node.operands) == 2:

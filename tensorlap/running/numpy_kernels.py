@@ -42,6 +42,8 @@ class NumpyKernels(Kernels):
                 return lookups.gather(node, script)
             case nodes.Scatter() | nodes.SparseProduct():
                 return script.call(partial(_reporting, lookups.adder(node, self.dtype)), node)
+            case nodes.Monomials():
+                return script.call(lookups.multiplier(node), node)
             case nodes.SparseMatrix():
                 return script.call(lookups.densifier(node), node)
             case nodes.Sum() | nodes.Magnitude() if self.costs.is_native and is_listed(node):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorlap.planning import nodes
 from tensorlap.planning.costs import peak_entries, total
+from tensorlap.planning.distinct import multisets
 from tensorlap.planning.nodes import Node, Read, Shape, depending_on, in_order, unknown
 from tensorlap.planning.physical import Copy, Plan
 from tensorlap.running.entries import Entries, Entry
@@ -45,7 +46,7 @@ def unrolled(plan: Plan, varying: frozenset[int], kernels: Kernels) -> Runner | 
 def _has_rule(node: Node) -> bool:
     if isinstance(node, nodes.Root | nodes.Invert | nodes.LogDet):
         return node.operands[0].rank == 3 and (isinstance(node, nodes.Root) or len(node.operands) == 2)
-    return isinstance(node, _LEAVES | _ARITHMETIC | nodes.Gather | Copy)
+    return isinstance(node, _LEAVES | _ARITHMETIC | nodes.Gather | nodes.Monomials | Copy)
 
 
 class _Unroller:
@@ -106,6 +107,10 @@ class _Unroller:
                 before, after = operands[0].shape[: node.axis], operands[0].shape[node.axis + node.count :]
                 flat = operands[0].reshape(*before, -1, *after)
                 return self._at(flat.take(node.sources.values, node.axis).take(distinct))
+            case nodes.Monomials():
+                factors = operands[0].take(multisets(len(operands[0]), node.degree), 0)
+                columns = factors.reshape(node.degree, -1)[:, distinct].T
+                return [entries.total([(1, self._at(column))]) for column in columns]
             case nodes.Root():
                 return entries.root(list(map(self._at, operands[0])), node.inverted)
             case nodes.Invert():
