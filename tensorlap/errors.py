@@ -1,4 +1,4 @@
-"""The one exception type, and the places in formula text that it points at."""
+"""The errors that a user can cause, and the places in formula text that it points at."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -102,6 +102,37 @@ class TensorlapError(Exception):
             return self.message
         span = self.span
         return f"{span.file}:{span.line}:{span.column}: {self.message}\n{span.underlined()}"
+
+
+class UnknownSize(TensorlapError):
+    """Each interface has its own way to give a size, and so its own remedy."""
+
+    def __init__(self, range_: str) -> None:
+        self.cause = f"no input shows the size of `{range_}`"
+        super().__init__(f"{self.cause}. Pass it, as in {range_}=3")
+        self.range, self.args = range_, (range_,)
+
+
+class TooLittleMemory(TensorlapError):
+    def __init__(self, needed: int, limit: int) -> None:
+        self.needed, self.limit = needed, limit
+        super().__init__(self.explained("memory_limit", f"Pass memory_limit={needed} or more to `compile`"))
+        self.args = (needed, limit)
+
+    def explained(self, option: str, remedy: str) -> str:
+        return (
+            f"this needs about {describe_bytes(self.needed)} of working memory, and {option} is "
+            f"{describe_bytes(self.limit)}. {remedy}, split the batch, or sum over a free index to make the "
+            "result smaller"
+        )
+
+
+def describe_bytes(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if count < 999.5 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:.3g} {unit}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

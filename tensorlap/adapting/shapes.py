@@ -9,7 +9,7 @@ import numpy as np
 from tensorlap.adapting.distributions import CumulantSource
 from tensorlap.algebra.evaluable import Indicator, Outcomes
 from tensorlap.algebra.heads import PARAMETERS, Input
-from tensorlap.errors import TensorlapError
+from tensorlap.errors import TensorlapError, UnknownSize
 from tensorlap.running.arguments import as_array, entry_of
 from tensorlap.running.foreign import on_host
 from tensorlap.running.labels import refuse_disagreement
@@ -103,7 +103,7 @@ def indicator_of(name: str, given: Mapping[str, Any], others: Iterable[Input]) -
     unseen = 1 + max(positions, default=0) if others else None
     size, dtype = _witness(others, given) or (given.get(PARAMETERS, unseen), np.dtype(int))
     if not isinstance(size, Integral | float) or size % 1 != 0:
-        raise TensorlapError(f"no input shows the size of `{PARAMETERS}`. Pass it, as in {PARAMETERS}=3")
+        raise UnknownSize(PARAMETERS)
     if len(set(positions)) < len(positions) or not all(0 <= at < size for at in positions):
         raise TensorlapError(
             f"`{name}` is {list(positions)}, but must hold different positions from 0 to {int(size) - 1}, "

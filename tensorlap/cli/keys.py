@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorlap.adapting.distributions import Sample
 from tensorlap.api import Formulas
-from tensorlap.errors import TensorlapError, did_you_mean
+from tensorlap.errors import TensorlapError, TooLittleMemory, UnknownSize, did_you_mean
 from tensorlap.planning.program import flat_key
 from tensorlap.running.compiled import Compiled
 from tensorlap.syntax.spelling import GREEK_NAME
@@ -40,8 +40,13 @@ class KeyedFormula:
         arguments = self._arguments(data)
         try:
             return self._compiled(**arguments)
+        except UnknownSize as error:
+            raise TensorlapError(f"{error.cause}. Add the key `{error.range}`") from None
+        except TooLittleMemory as error:
+            remedy = f"Pass --memory-limit {error.needed} or more"
+            raise TensorlapError(error.explained("--memory-limit", remedy)) from None
         except TensorlapError as error:
-            raise TensorlapError(self._reworded(str(error))) from None
+            raise TensorlapError(self._with_keys(str(error))) from None
 
     def _arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
@@ -66,13 +71,11 @@ class KeyedFormula:
             self._refuse_missing()
         return arguments
 
-    def _reworded(self, message: str) -> str:
-        """A message about a call from Python, as one about the data file."""
+    def _with_keys(self, message: str) -> str:
+        """A message quotes `h[2]`, where the data file has `h2`."""
         for (name, order), key in ({entry: self._key(entry) for entry in self._needed} | self._given).items():
-            if order is not None:
-                message = re.sub(rf"\b{re.escape(f'{name}[{order}]')}", key, message)
-        message = re.sub(r"Pass it, as in (\w+)=\d+", r"Add the key `\1`", message)
-        return message.replace("memory_limit", "--memory-limit")
+            message = message.replace(f"`{name}[{order}]`", f"`{key}`")
+        return message
 
     def _readings(self, key: str) -> list[Entry]:
         key = key.translate(_SPELT_OUT)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from string import ascii_letters
 
+from tensorlap.errors import describe_bytes
 from tensorlap.planning import nodes
 from tensorlap.planning.costs import Costs, flops, total
 from tensorlap.planning.layouts import Batch
 from tensorlap.planning.nodes import Node, in_order, unknown
 from tensorlap.planning.physical import Copy, Loop, Pick, Plan
-from tensorlap.planning.plan import describe_bytes, peak_bytes, time
+from tensorlap.planning.plan import peak_bytes, time
 
 LETTERS = ascii_letters[8:26] + ascii_letters[:8] + ascii_letters[26:]
 

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from tensorlap import limits
-from tensorlap.errors import TensorlapError
+from tensorlap.errors import TensorlapError, TooLittleMemory
 from tensorlap.planning import nodes, stacking
 from tensorlap.planning.costs import Costs, held, peak_entries, total
 from tensorlap.planning.gauges import amplification, sizes_of_terms
@@ -133,11 +133,7 @@ def _in_slices(plan: Plan, setting: Setting, batch: Batch) -> Plan:
             return fitted
         least = min(least, peak)
         size = size // 4 if sum(node.size for node in results) <= room else 0
-    raise TensorlapError(
-        f"this needs about {describe_bytes(least)} of working memory, and memory_limit is "
-        f"{describe_bytes(setting.memory_limit)}. Pass memory_limit={least} or more to `compile`, split the "
-        "batch, or sum over a free index to make the result smaller"
-    )
+    raise TooLittleMemory(least, setting.memory_limit)
 
 
 def _owning(plan: Plan) -> Plan:
@@ -157,11 +153,3 @@ def _owning(plan: Plan) -> Plan:
     return plan._replace(
         shared=shared, varying=varying, places=[k + part * len(shared) for part, k in places]
     )
-
-
-def describe_bytes(count: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if count < 999.5 or unit == "TB":
-            break
-        count /= 1000
-    return f"{count:.3g} {unit}"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlap.algebra.heads import PARAMETERS, Head
-from tensorlap.errors import TensorlapError
+from tensorlap.errors import TensorlapError, UnknownSize
 from tensorlap.planning.layouts import Argument, Batch, FactoredArgument, Layout, SourceArgument
 from tensorlap.planning.program import Program
 from tensorlap.running.arguments import Collected, Interface, as_array, precision
@@ -128,7 +128,7 @@ def _complete(sizes: _Sizes, program: Program, interface: Interface, given: Mapp
             for ranges, array in _spare_arrays(interface.declared[name], value):
                 sizes.read(name, (array if is_sparse(array) else as_array(array, name)).shape, ranges)
     for range_ in sorted(program.ranges - sizes.known.keys()):
-        raise TensorlapError(f"no input shows the size of `{range_}`. Pass it, as in {range_}=3")
+        raise UnknownSize(range_)
 
 
 def _spare_arrays(ranges: tuple[str, ...], value: Any) -> list[tuple[tuple[str, ...], Any]]:
