@@ -92,6 +92,13 @@ def test_a_matrix_without_a_root_is_still_inverted(batch, d):
     np.testing.assert_allclose(MATRICES.compile("Q^ij")(Q=Q), np.linalg.inv(Q))
 
 
+@pytest.mark.parametrize("diagonal", [(-2, 4, 1), (4, -2, 1), (1, 4, -2)])
+def test_a_negative_pivot_is_noticed_where_zeros_cut_it_off(unrolled, diagonal):
+    formula = MATRICES.compile("u_i inverse(sum_k delta_ik delta_jk u_k) u_j")
+    np.testing.assert_allclose(formula(u=np.tile(np.array(diagonal, float), (LONG, 1))), 3)
+    assert any(unrolled)
+
+
 def test_extreme_coefficients_in_a_long_stack(unrolled):
     found = MATRICES.compile("(1e-200 x + 1e-200 x^2) (1e200 u_i + 1e200 x u_i) + 1e-300 u_i")
     np.testing.assert_allclose(found(x=np.full(LONG, 2.0), u=np.ones((LONG, 2))), 18)

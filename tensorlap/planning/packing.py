@@ -48,7 +48,9 @@ def with_traces_packed(builder: Builder, results: list[Node]) -> list[Node]:
     def rule(old: Node, new: Node) -> Node:
         if not _traces_one_pair(old):
             return new
-        inner, metric = old.operands[0], new.operands[1]
+        # The last pair is traced by a product of two matrices, which may stand in either order.
+        side = int(not old.rank and old.operands[1] in traces)
+        inner, metric = old.operands[side], new.operands[1 - side]
         if isinstance(inner, Read) and inner.rank > 2:
             traces[old] = _Trace(inner, metric, 1)
         elif inner in traces and traces[inner].metric is metric and users[inner] == [old]:
@@ -146,6 +148,8 @@ class _Block(NamedTuple):
 
 
 def with_products_packed(builder: Builder, results: list[Node], varying: Container[Node]) -> list[Node]:
+    known: set[Node] = set()
+
     def rule(old: Node, new: Node) -> Node:
         if isinstance(new, Gather):
             return (
@@ -160,7 +164,7 @@ def with_products_packed(builder: Builder, results: list[Node], varying: Contain
         if min(set(new.subscripts[0]) & set(new.subscripts[1]), default=-1) < new.rank:
             return new
         packed = _packed_product(builder, new)
-        known = {*new.operands, *(inner for operand in new.operands for inner in operand.operands)}
+        known.update(in_order(new.operands, known))
         added = sum(map(builder.costs.time, in_order([packed], known)))
         return packed if added < builder.costs.time(new) else new
 

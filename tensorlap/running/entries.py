@@ -90,10 +90,10 @@ class Entries:
             for i in range(j):
                 row = self.total((1, [upper[i][k], lower[j][k]]) for k in range(i, j))
                 upper[i][j] = self.total([(-1, [row, scale])])
-        # A pivot that is not positive spoils every later one.
-        self._checks.append(
-            self.call(_require_all_positive if self._is_stack else _require_positive, scale).name
-        )
+            # A pivot that is not positive spoils each later one that it is joined to.
+            if all(lower[i][j] == ZERO for i in range(j + 1, size)):
+                require = _require_all_positive if self._is_stack else _require_positive
+                self._checks.append(self.call(require, scale).name)
         return [entry for row in (upper if inverted else lower) for entry in row]
 
     def finished(self, results: Sequence[Entry]) -> "WrittenOut":

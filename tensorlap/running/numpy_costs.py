@@ -11,6 +11,7 @@ from tensorlap.planning.physical import Copy, Loop, Pick
 from tensorlap.planning.stacking import SHORTEST_SIDE
 
 _BUFFER = 8192
+_CACHED = 2**20
 _MANY_TERMS = 8
 _FEW_ENTRIES = 1024
 #: Where the stack's axis is last, matrices with sides this long repay moving it first.
@@ -23,7 +24,8 @@ _LOOP_FLOP = 0.3
 _READ = 0.12
 _WRITE = 0.25
 _COPY = 0.7
-_GATHER = 1.0
+_GATHER = 0.7
+_FAR_GATHER = 1.5
 _SCATTER = 2.0
 
 
@@ -105,7 +107,8 @@ class NumpyCosts:
             case nodes.Gather():
                 # Whole rows move as fast as a copy.
                 is_by_rows = self.is_stacked or node.axis + node.count < node.operands[0].rank
-                return (_READ if is_by_rows else _GATHER) * node.size
+                is_cached = node.operands[0].size <= _CACHED
+                return (_READ if is_by_rows else _GATHER if is_cached else _FAR_GATHER) * node.size
             case nodes.Monomials():
                 return 2 * (_READ * node.size + _CALL * (not self.is_stacked))
             case nodes.Scatter() | nodes.SparseMatrix():

@@ -75,7 +75,7 @@ class _Probe:
                 sums * first[rows] * second[columns],
             )
         if flat.ndim == 1:
-            return left.dot(flat.reshape(-1, len(right)).dot(right)) - sums.dot(flat[self._places])
+            return left.dot(flat.reshape(-1, len(right)).dot(right)) - sums.dot(flat.take(self._places))
         halves = flat.reshape(len(flat), len(left), len(right))
         return halves @ right @ left - flat.take(self._places, axis=-1) @ sums
 
