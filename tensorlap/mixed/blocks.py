@@ -5,18 +5,18 @@ nothing and effects that no row has. A large block is a batch of its own, with a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.csgraph import connected_components
 
 from tensorlap import limits
 from tensorlap.errors import TensorlapError
 from tensorlap.mixed.design import Design
+from tensorlap.mixed.schur import Layout, Schur
 from tensorlap.models.density import Indices
 from tensorlap.models.regression import members
 from tensorlap.running.sources import Array, Floats
@@ -30,11 +30,32 @@ _OVERHEAD = 3000
 _MOST_ENTRIES = 2**16
 
 
-class Factor(NamedTuple):
-    """Of the Hessians A' W A + I. `solve` takes shape (B, d, m)."""
+class Factor(Protocol):
+    """Of the Hessians A' W A + I."""
 
-    solve: Callable[[Floats], Floats]
-    logdet: Callable[[], Floats]
+    def solve(self, vectors: Floats) -> Floats:
+        """For shape (B, d, m)."""
+
+    def logdet(self) -> Floats: ...
+
+    def covariances(self) -> Floats:
+        """The inverse among the k effects of each real row, as shape (k, k, rows)."""
+
+
+class _DenseFactor(NamedTuple):
+    H: Floats
+    batch: "DenseBatch"
+
+    def solve(self, vectors: Floats) -> Floats:
+        solved: Array = vectors / self.H if self.H.shape[1] == 1 else np.linalg.solve(self.H, vectors)
+        return solved
+
+    def logdet(self) -> Floats:
+        return np.log(self.H[:, 0, 0]) if self.H.shape[1] == 1 else np.linalg.slogdet(self.H)[1]
+
+    def covariances(self) -> Floats:
+        inverse: Array = 1 / self.H if self.H.shape[1] == 1 else np.linalg.inv(self.H)
+        return inverse.ravel()[self.batch.pairs]
 
 
 class Batch(ABC):
@@ -49,6 +70,25 @@ class Batch(ABC):
         self._columns = position[design.places[self.real_rows]]
         #: The number of axes of a grid that integrates a block, if there is such a grid.
         self.axes: int | None = None
+
+    @cached_property
+    def _places(self) -> Indices:
+        return np.nonzero(self.is_real)[0] * self.effects.shape[1] + self._columns.T
+
+    def of_rows(self, effects: Floats) -> Floats:
+        """From a value for each effect to shape (k, real rows)."""
+        return effects.ravel()[self._places]
+
+    def by_effect(self, entries: Floats) -> Floats:
+        """Adds shape (k, real rows) up into (B, d)."""
+        totals: Array = np.bincount(self._places.ravel(), entries.ravel(), self.effects.size)
+        return totals.reshape(self.effects.shape)
+
+    def padded(self, real: Floats) -> Floats:
+        """From the real rows to shape (B, n)."""
+        whole = np.zeros(self.rows.shape)
+        whole[self.is_real] = real
+        return whole
 
     @abstractmethod
     def matrix(self, entries: Floats) -> Any:
@@ -90,6 +130,11 @@ class DenseBatch(Batch):
                 self.axes = 2
                 self.nesting = is_outer, self.matrix(np.broadcast_to(design.starts == 0, design.Z.shape))
 
+    @cached_property
+    def pairs(self) -> Indices:
+        """Shape (k, k, rows): where each two effects of a real row meet in the flattened Hessians."""
+        return np.ascontiguousarray(self._places[:, None] * self.effects.shape[1] + self._columns.T)
+
     def matrix(self, entries: Array) -> Floats:
         A = np.zeros(self.rows.size * len(self._identity))
         A[self._slots] = entries[self.real_rows]
@@ -111,9 +156,7 @@ class DenseBatch(Batch):
         H = self.hessian(A, weights)
         if weights.min() < 0:
             np.linalg.cholesky(H)
-        if H.shape[1] == 1:
-            return Factor(partial(np.multiply, 1 / H), lambda: np.log(H[:, 0, 0]))
-        return Factor(partial(np.linalg.solve, H), lambda: np.linalg.slogdet(H)[1])
+        return _DenseFactor(H, self)
 
     def inputs(self, A: Floats, w: list[Floats]) -> dict[str, Any]:
         return {"X": A, "P": self._identity} | {f"w{k}": w[k] for k in range(2, len(w))}
@@ -122,20 +165,11 @@ class DenseBatch(Batch):
 class SparseBatch(Batch):
     def __init__(self, rows: Indices, effects: Indices, design: Design) -> None:
         super().__init__(rows, effects, design)
-        self._order = design.order
-        self._columns = self._columns[:, self._order]
+        self._order, self._layout = design.order, Layout(self._columns.T, design.owners)
         count, width = self._columns.shape
-        self._pattern = self._columns.ravel().astype(np.int32), np.arange(count + 1, dtype=np.int32) * width
+        columns = self._columns[:, self._order].ravel().astype(np.int32)
+        self._pattern = columns, np.arange(count + 1, dtype=np.int32) * width
         self._identity = sparse.eye_array(effects.size, format="csr")
-        # No row has two effects of one column of Z, so the Hessian is diagonal there. The most go first.
-        self._lead = int(np.argmax([len(np.unique(column)) for column in self._columns.T]))
-        self._first, first = np.unique(self._columns[:, self._lead], return_inverse=True)
-        self._rest, rest = np.unique(
-            np.delete(self._columns, self._lead, axis=1).ravel(), return_inverse=True
-        )
-        rest = rest.reshape(count, -1).T
-        #: Where each product of two entries of a row belongs, in the three parts of the Hessian.
-        self._cells = first, rest * len(self._first) + first, rest[:, None] * len(self._rest) + rest
 
     def matrix(self, entries: Floats) -> Any:
         shape = self.rows.size, self.effects.size
@@ -151,29 +185,7 @@ class SparseBatch(Batch):
         return (A.T @ vectors[0])[None]
 
     def factor(self, A: Any, weights: Floats) -> Factor:
-        first, rest = self._first, self._rest
-        entries = A.data.reshape(self._columns.shape).T
-        lead, others = entries[self._lead], np.delete(entries, self._lead, axis=0)
-        products = weights * lead * lead, weights * lead * others, (weights * others)[:, None] * others
-        sizes = len(first), len(rest) * len(first), len(rest) ** 2
-        diagonal, border, corner = (
-            np.bincount(cells.ravel(), each.ravel(), size)
-            for cells, each, size in zip(self._cells, products, sizes)
-        )
-        pivots = 1 + diagonal[:, None]
-        if not pivots.min() > 0:
-            raise np.linalg.LinAlgError
-        coupling = border.reshape(len(rest), -1) / np.sqrt(pivots.T)
-        complement = corner.reshape(len(rest), -1) + np.eye(len(rest)) - coupling @ coupling.T
-        schur = cho_factor(complement, check_finite=False)
-
-        def solve(vectors: Floats) -> Floats:
-            result, scaled = np.empty_like(vectors[0]), vectors[0, first] / np.sqrt(pivots)
-            result[rest] = cho_solve(schur, vectors[0, rest] - coupling @ scaled, check_finite=False)
-            result[first] = (scaled - coupling.T @ result[rest]) / np.sqrt(pivots)
-            return result[None]
-
-        return Factor(solve, lambda: np.log(pivots).sum(axis=0) + 2 * np.log(np.diag(schur[0])).sum())
+        return Schur(self._layout, self.entries(A).T, weights[0])
 
     def inputs(self, A: Any, w: list[Floats]) -> dict[str, Any]:
         return {"X": A, "P": self._identity} | {f"w{k}": w[k][0] for k in range(2, len(w))}

@@ -67,8 +67,9 @@ class Design:
         self.Z = np.hstack([group.Z for group in self.groups])
         self.free = np.nonzero(block_diag(*(group.free for group in self.groups)))
         codes = [group.codes for group in self.groups for _ in group.names]
-        #: For each column of `Z`: its number of levels, and where its effects start in u.
+        #: For each column of `Z`: its number of levels, its group, and where its effects start in u.
         self.counts = np.array([len(group.levels) for group in self.groups for _ in group.names])
+        self.owners = np.array([k for k, group in enumerate(self.groups) for _ in group.names])
         # With the most levels first, the Hessian leads with its largest diagonal part, which is quickest.
         self.order = np.argsort(-self.counts, kind="stable")
         self.starts = np.cumsum(self.counts[self.order])[np.argsort(self.order)] - self.counts

@@ -12,19 +12,26 @@ from tensorlap.errors import TensorlapError
 from tensorlap.mixed.blocks import batches_of
 from tensorlap.mixed.design import LEAST_DISPERSION, Design
 from tensorlap.mixed.estimable import check_groups, without_random_effects
-from tensorlap.mixed.judge import MOST_FOR_SECOND, Judge, Verdict, affordable
-from tensorlap.mixed.objective import Objective
-from tensorlap.mixed.quadrature import Quadrature, Rule
-from tensorlap.mixed.search import CLOSE, Progress, Summit, climb, confirm
-from tensorlap.mixed.series import Diverged, Series, Unreachable
+from tensorlap.mixed.judge import Verdict, judged
+from tensorlap.mixed.mode import Diverged, Unreachable
+from tensorlap.mixed.objective import Objective, Rule
+from tensorlap.mixed.propagation import Propagation
+from tensorlap.mixed.quadrature import Quadrature
+from tensorlap.mixed.referee import Referee
+from tensorlap.mixed.search import CLOSE, Progress, Summit, climb, confirm, is_lopsided
+from tensorlap.mixed.series import MOST_FOR_SECOND, Series, affordable
 from tensorlap.running.sources import Floats
 
 #: Plain Laplace is only a start, so its search stops at this squared distance in standard errors.
 _ROUGHLY = 0.1
 #: An estimate that may be off by more standard errors than this is not trusted.
-_BIAS = 0.5
+_BIAS = 0.25
 #: With this few levels other maxima are sought, and followed up if they are at most this far below.
 _FEW_LEVELS, _RIVAL = 30, 2
+_GAVE_UP = (
+    "the series is not settling and propagation finds no maximum, so this is plain Laplace. "
+    "A standard deviation may be infinite"
+)
 
 
 @dataclass(frozen=True)
@@ -95,17 +102,18 @@ def _starts(objective: Objective, beta: Floats, corrections: int | None) -> list
 class _Estimation:
     def __init__(self, objective: Objective, start: Progress, corrections: int | None) -> None:
         self._objective, self._start, self._corrections = objective, start, corrections
-        self._most = [2] * len(objective.batches) if corrections == 2 else affordable(objective)
-        self._plain: list[Rule] = [Series(0)] * len(objective.batches)
+        self._most = [2] * len(objective.batches) if corrections == 2 else affordable(objective.batches)
+        self._referee = Referee(objective, self._most)
+        objective.tilt = None
 
     def run(self) -> Estimate:
         if self._corrections is None:
             return self._automatic([])
-        rules = [Series(self._corrections)] * len(self._plain)
+        rules: list[Rule] = [Series(self._corrections)] * len(self._most)
         try:
             summit = confirm(self._objective, rules, self._climb(rules, self._start))
             if summit.progress.arrived or not self._corrections:
-                return self._finished(summit, rules, self._verdicts(summit.progress, rules), [])
+                return self._finished(summit, rules, self._judged(summit.progress, rules)[1], [])
         except Diverged:
             pass
         doubt = (
@@ -115,41 +123,78 @@ class _Estimation:
 
     def _climb(self, rules: Sequence[Rule], start: Progress) -> Progress:
         point = self._objective.at(start.point.parameters, rules, start.point)
-        return climb(self._objective, rules, point, start.curvature)
+        is_rough = any(isinstance(rule, Propagation) and rule != Propagation(rule.nodes) for rule in rules)
+        return climb(self._objective, rules, point, start.curvature, _ROUGHLY / 10 if is_rough else CLOSE)
 
-    def _verdicts(self, progress: Progress, rules: Sequence[Rule], is_first: bool = False) -> list[Verdict]:
-        return Judge(self._objective, progress.point, rules, self._most).verdicts(is_first)
+    def _judged(self, progress: Progress, rules: Sequence[Rule]) -> tuple[list[Rule] | None, list[Verdict]]:
+        """The rules to go on with, or None if the search is over, and the verdicts."""
+        point, following, verdicts, tilt = progress.point, list(rules), [], self._objective.tilt
+        move = point.parameters - self._start.point.parameters
+        moved = float(np.sqrt(move @ progress.curvature @ move))
+        for k, (mode, value, most) in enumerate(zip(point.modes, point.values, self._most)):
+            if mode.batch.axes:
+                following[k], verdict = judged(self._objective, mode, rules[k], value, most, moved)
+                verdicts.append(verdict)
+        if self._referee.large:
+            large, verdict = self._referee.judged(progress, rules)
+            verdicts.append(verdict)
+            for k, rule in zip(self._referee.large, large):
+                following[k] = rule
+        return None if following == rules and tilt is self._objective.tilt else following, verdicts
 
     def _automatic(self, doubts: list[str]) -> Estimate:
-        progress = self._start
-        rules = [verdict.rule for verdict in self._verdicts(progress, self._plain, is_first=True)]
+        progress, point = self._start, self._start.point
+        rules = [
+            judged(self._objective, mode, Series(0), value, most, None)[0]
+            if mode.batch.axes
+            else self._referee.first(point, k)
+            for k, (mode, value, most) in enumerate(zip(point.modes, point.values, self._most))
+        ]
         while True:
             try:
                 progress = self._climb(rules, progress)
-                verdicts = self._verdicts(progress, rules)
-                if [verdict.rule for verdict in verdicts] == rules:
+                following, verdicts = self._judged(progress, rules)
+                if not following:
                     summit = confirm(self._objective, rules, progress)
                     if summit.progress.point is not progress.point:
-                        progress, verdicts = summit.progress, self._verdicts(summit.progress, rules)
-                    if [verdict.rule for verdict in verdicts] == rules:
+                        progress = summit.progress
+                        following, verdicts = self._judged(progress, rules)
+                    if not following:
                         return self._finished(summit, rules, verdicts, doubts)
-                rules = [verdict.rule for verdict in verdicts]
-                if not all(verdict.trusted for verdict in verdicts):
+                is_lost = not progress.arrived and not any(isinstance(r, Propagation) for r in rules)
+                if is_lost or any(verdict.doubt for verdict in verdicts):
                     progress = self._start
-            except Diverged:
-                rules, progress = self._safer(rules), self._start
+                rules = following
+            except Unreachable:
+                safer, progress = self._safer(rules), self._start
+                if safer == rules:
+                    raise
+                rules = safer
 
     def _safer(self, rules: Sequence[Rule]) -> list[Rule]:
-        safer = list(rules)
+        """Any series goes first, and only then is propagation given up."""
+        safer, referee = list(rules), self._referee
         for k, (rule, batch) in enumerate(zip(rules, self._objective.batches)):
-            if isinstance(rule, Series):
-                safer[k] = Quadrature(5) if batch.axes else Series(max(0, rule.corrections - 1))
+            if isinstance(rule, Series) and rule.corrections:
+                safer[k] = Quadrature(5) if batch.axes else referee.propagation(self._start.point, k)
+        if safer == rules:
+            referee.fail()
+            return [Series(0) if isinstance(rule, Propagation) else rule for rule in rules]
         return safer
+
+    def _sturdy(self, rules: Sequence[Rule]) -> list[Rule]:
+        """Rules that hold far from the maximum, where a series may diverge."""
+        sturdy = list(rules)
+        for k, (rule, batch) in enumerate(zip(rules, self._objective.batches)):
+            if rule != Series(0) and not isinstance(rule, Quadrature):
+                nodes = rule.nodes if isinstance(rule, Propagation) else 0
+                sturdy[k] = Quadrature(7) if batch.axes else Propagation(max(40, nodes), 1e-5)
+        return sturdy
 
     def _finished(
         self, summit: Summit, rules: Sequence[Rule], verdicts: Sequence[Verdict], doubts: list[str]
     ) -> Estimate:
-        point, curvature, arrived = summit.progress
+        (point, curvature, arrived), self._objective.tilt = summit.progress, None
         parameters, design = point.parameters + summit.step, self._objective.design
         # Spreads that the likelihood cannot tell from 0 are 0.
         is_zero = (np.diag(curvature) * parameters**2 < CLOSE) & (np.abs(parameters) < 0.01)
@@ -159,19 +204,23 @@ class _Estimation:
 
         is_automatic = self._corrections is None or bool(doubts)
         gave_up = is_automatic and Series(0) in rules
-        untrusted = {type(rule) for rule, verdict in zip(rules, verdicts) if not verdict.trusted}
-        moved = parameters - self._start.point.parameters
-        bias = np.sqrt(moved @ curvature @ moved) * max(verdict.left for verdict in verdicts)
         if not arrived:
             doubts.append("no maximum was found. A standard deviation or a coefficient may be infinite")
         elif summit.flatness > 0.1:
             doubts.append("the likelihood is nearly flat in the fixed effects, so `se` is too small")
-        if Series in untrusted or gave_up:
-            doubts.append("the series is not settling: each random effect has too little data for its spread")
-        elif is_automatic and bias > _BIAS:
-            doubts.append(f"the series settles slowly, so estimates may be off by {bias:.1f} standard errors")
-        if Quadrature in untrusted:
-            doubts.append("quadrature has not converged, as happens with a very large standard deviation")
+        elif is_lopsided(self._objective, self._sturdy(rules), summit):
+            doubts.append(
+                "the likelihood is far from quadratic in the fixed effects, so `se` and `p` mislead"
+            )
+        failures = [_GAVE_UP] if gave_up else [verdict.doubt for verdict in verdicts if verdict.doubt]
+        bias = max(verdict.bias for verdict in verdicts)
+        if not failures and bias > _BIAS and (is_automatic or self._corrections):
+            failures = [f"the integral is rough, so estimates may be off by {bias:.1f} standard errors"]
+        doubts += dict.fromkeys(failures)
+        if self._referee.follows_series:
+            rules = [
+                Series(n) if isinstance(each, Propagation) else each for each, n in zip(rules, self._most)
+            ]
         gain = summit.step @ point.gradient / 2
         error = sum(verdict.error for verdict in verdicts) + gain
         if design.response.has_size and not parameters[-1]:

@@ -22,6 +22,7 @@ from tensorlap.mixed.columns import (
 from tensorlap.mixed.design import Design
 from tensorlap.mixed.estimation import Estimate, estimate
 from tensorlap.mixed.formula import Formula, columns_in, parse
+from tensorlap.mixed.propagation import Propagation
 from tensorlap.mixed.quadrature import Quadrature
 from tensorlap.mixed.response import MEANS, response_of
 from tensorlap.mixed.series import Series
@@ -76,9 +77,11 @@ class MixedFit:
 
     @property
     def method(self) -> str:
-        """Where `log_likelihood` came from: "series", "quadrature" or "laplace"."""
+        """Where `log_likelihood` came from: "series", "quadrature", "propagation" or "laplace"."""
         if Series(0) in self._rules:
             return "laplace"
+        if any(isinstance(rule, Propagation) for rule in self._rules):
+            return "propagation"
         return "quadrature" if any(isinstance(rule, Quadrature) for rule in self._rules) else "series"
 
     @np.errstate(all="ignore")
@@ -131,6 +134,7 @@ class MixedFit:
     def _how(self) -> str:
         counts = sorted({rule.corrections for rule in self._rules if isinstance(rule, Series)})
         ways = ["quadrature"] * any(isinstance(rule, Quadrature) for rule in self._rules)
+        ways += ["propagation"] * any(isinstance(rule, Propagation) for rule in self._rules)
         ways += [("plain Laplace", "1 correction", "2 corrections")[count] for count in counts]
         return " and ".join(ways)
 

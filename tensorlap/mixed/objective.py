@@ -7,10 +7,14 @@ import numpy as np
 
 from tensorlap.mixed.blocks import Batch
 from tensorlap.mixed.design import Design
-from tensorlap.mixed.quadrature import Rule
-from tensorlap.mixed.series import Mode, Unreachable, find_mode
+from tensorlap.mixed.mode import Mode, Unreachable, find_mode
+from tensorlap.mixed.propagation import Propagation
+from tensorlap.mixed.quadrature import Quadrature
+from tensorlap.mixed.series import Series
 from tensorlap.models.families import Likelihood
 from tensorlap.running.sources import Floats
+
+Rule = Series | Quadrature | Propagation
 
 
 class Point(NamedTuple):
@@ -22,9 +26,29 @@ class Point(NamedTuple):
     values: list[Floats]
 
 
+class Tilt(NamedTuple):
+    """A small part of the likelihood that the rules leave out, near where its slope was measured."""
+
+    centre: Floats
+    slope: Floats
+    #: It bends along its slope alone, by this much.
+    bend: float
+    #: The likelihood's. A quartic wall in that metric keeps the search where the slope may still hold.
+    curvature: Floats
+
+    def at(self, parameters: Floats) -> tuple[float, Floats]:
+        move = parameters - self.centre
+        rise, pull = self.slope @ move, self.curvature @ move
+        length = np.sqrt(abs(self.slope @ np.linalg.solve(self.curvature, self.slope)))
+        wall = length * (move @ pull) / (1 + 2 * length) ** 3
+        value = rise + self.bend * rise**2 / 2 - wall * (move @ pull) / 4
+        return value, (1 + self.bend * rise) * self.slope - wall * pull
+
+
 class Objective:
     def __init__(self, design: Design, batches: Sequence[Batch]) -> None:
         self.design, self.batches = design, batches
+        self.tilt: Tilt | None = None
         self._size = 1.0 if design.response.has_size else None
         self._likelihoods = [design.response.likelihood(batch.rows, self._size) for batch in batches]
         self._cancelling = sum(each.cancelling.sum() for each in self._likelihoods)
@@ -49,13 +73,16 @@ class Objective:
             start = near.modes[k].u if near else np.zeros((*batch.effects.shape, 1))
             u, eta = find_mode(batch, likelihood, A, base[batch.rows], start)
             w = likelihood.energies(eta, orders[k])
-            modes.append(Mode(batch, design.response, size, likelihood, A, u, eta, w))
+            sites = near.modes[k].sites if near else None
+            modes.append(Mode(batch, design.response, size, likelihood, A, u, eta, w, sites))
         return modes
 
     def at(self, parameters: Floats, rules: Sequence[Rule], near: Point | None) -> Point:
         """The search for the modes starts from those of `near`."""
         try:
-            point = self._through(parameters, rules, self.modes(parameters, [r.order for r in rules], near))
+            is_same = near is not None and near.parameters is parameters
+            modes = near.modes if near and is_same else self.modes(parameters, [r.order for r in rules], near)
+            point = self._through(parameters, rules, modes)
         except np.linalg.LinAlgError:
             raise Unreachable from None
         if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
@@ -69,10 +96,11 @@ class Objective:
         values, adjoints = [], []
         for mode, rule in zip(modes, rules):
             batch, partials = mode.batch, rule.partials(mode)
-            v = mode.factor.solve(batch.transposed_times(mode.A, partials.by_eta[..., None]) + partials.by_u)
+            v = batch.transposed_times(mode.A, partials.by_eta[..., None]) + partials.by_u
+            v = mode.factor.solve(v) if v.any() else v
             moved = batch.times(mode.A, v)[..., 0]
             by_base[batch.real_rows] = (partials.by_eta - mode.w[2] * moved)[batch.is_real]
-            by_entries[batch.real_rows] = batch.entries(partials.by_A)
+            by_entries[batch.real_rows] = partials.by_entries
             if mode.size is not None:
                 by_log_size += partials.by_log_size - np.vdot(
                     moved, mode.by_log_size(mode.eta, mode.w[:3])[1]
@@ -84,7 +112,9 @@ class Objective:
         gradient = [design.X.T @ by_base, (design.Z.T @ by_entries)[design.free]]
         if modes[0].size is not None:
             gradient.append(-2 * parameters[-1:] * modes[0].size * by_log_size)
-        return Point(parameters, sum(each.sum() for each in values), np.concatenate(gradient), modes, values)
+        tilt, slope = self.tilt.at(parameters) if self.tilt else (0, 0)
+        value = sum(each.sum() for each in values) + tilt
+        return Point(parameters, value, np.concatenate(gradient) + slope, modes, values)
 
     def by_row(self, parts: Sequence[Floats]) -> Floats:
         """One vector, from an array for each batch."""

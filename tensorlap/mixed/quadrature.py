@@ -12,9 +12,11 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from tensorlap.mixed.blocks import DenseBatch
-from tensorlap.mixed.series import Mode, Partials, Series
+from tensorlap.mixed.mode import Mode, Partials
 from tensorlap.running.sources import Array, Floats
 
+#: Ever finer rules, by their nodes on each axis.
+NODES = (5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224)
 #: This many predictors are taken at a time, and stay in the cache.
 _PIECE = 2**14
 
@@ -64,7 +66,7 @@ class Quadrature:
         by_size = 0.0
         if mode.size is not None:
             by_size = (by_w2 * mode.by_log_size(mode.eta, w)[2]).sum() - (sums.by_size / sums.total).sum()
-        by_A = 2 * w[2][..., None] * pulled - slopes[..., 1:] @ S.mT
+        by_A = mode.batch.entries(2 * w[2][..., None] * pulled - slopes[..., 1:] @ S.mT)
         by_eta = by_w2 * w[3] - slopes[..., 0]
         return Partials(mode.plain + np.log(sums.total), by_eta, -mode.u - S @ mean, by_A, by_size)
 
@@ -142,6 +144,3 @@ def _nested(mode: Mode, S: Floats, nodes: int, highest: int, is_outer: Array, in
         if mode.size is not None:
             sums.by_size[:] += (by_row * mode.by_log_size(eta, w)[0].transpose(1, 2, 0)).sum(axis=(1, 2))
     return sums
-
-
-Rule = Series | Quadrature

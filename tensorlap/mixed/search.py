@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorlap.mixed.objective import Objective, Point
-from tensorlap.mixed.quadrature import Rule
-from tensorlap.mixed.series import Diverged, Unreachable
+from tensorlap.mixed.mode import Diverged, Unreachable
+from tensorlap.mixed.objective import Objective, Point, Rule
+from tensorlap.mixed.propagation import Propagation
+from tensorlap.mixed.series import Series
 from tensorlap.running.sources import Floats
 
 #: The squared distance from the maximum, in standard errors, at which one Newton step finishes the search.
@@ -23,6 +24,8 @@ _LARGEST_SD = 100
 #: A direction with less than this share of the expected curvature is flat.
 _FLAT = 1e-3
 _SURPRISE = 10
+#: A move of the predictor over which the likelihood may be far from quadratic, and by what factor that is.
+_LONG, _LOPSIDED = 3, 4
 
 
 class Progress(NamedTuple):
@@ -32,7 +35,7 @@ class Progress(NamedTuple):
     arrived: bool
 
 
-def _axes(curvature: Floats) -> Floats:
+def axes_of(curvature: Floats) -> Floats:
     """Conjugate directions, as columns one standard error long."""
     scales = np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-300))
     values, vectors = np.linalg.eigh(curvature / scales / scales[:, None])
@@ -52,14 +55,14 @@ def climb(
     for iteration in range(most):
         if curvature is None or is_scoring:
             curvature = objective.rough_curvature(point)
-        axes = _axes(curvature)
+        axes = axes_of(curvature)
         step = axes @ (axes.T @ point.gradient)
         distance = float(step @ point.gradient)
         if distance < close:
             return Progress(point, curvature, True)
         is_scoring &= distance > 4 and iteration < 4
         # Standard deviations at most double or so, and no step lands on 0, where their gradient vanishes.
-        length = 0.93 / max(0.93, float(_reach(objective, point, step)))
+        length = 0.93 / max(0.93, float(reach(objective, point, step)))
         if not callable(design.response.family):
             length = min(length, 2 / np.abs(step / (1 + np.abs(point.parameters))).max())
         for _ in range(25):
@@ -68,17 +71,21 @@ def climb(
             except Unreachable as reason:
                 refusals += isinstance(reason, Diverged)
                 if refusals > 2:
-                    raise
+                    if any(isinstance(rule, Series) and rule.corrections for rule in rules):
+                        raise
+                    return Progress(point, curvature, False)
                 length /= 4
                 continue
             gain = trial.value - point.value
-            if gain >= 1e-4 * length * distance - objective.noise:
+            if gain >= 1e-4 * length * distance - objective.noise - _roughness(rules, point):
                 break
             length *= max(0.1, 0.5 / (1 - gain / (length * distance)))
         else:
             break
         curvature = _updated(curvature, length * step, point.gradient - trial.gradient)
         point = trial
+        if any(isinstance(r, Propagation) and r.is_outgrown(mode) for r, mode in zip(rules, point.modes)):
+            break
         if (
             not callable(design.response.family)
             and np.abs(point.parameters[design.random]).max() > _LARGEST_SD
@@ -86,6 +93,12 @@ def climb(
             break
     assert curvature is not None
     return Progress(point, curvature, False)
+
+
+def _roughness(rules: Sequence[Rule], point: Point) -> float:
+    """Propagation's gradient matches its value only as well as its rows are integrated."""
+    used = (mode.sites for mode, rule in zip(point.modes, rules) if isinstance(rule, Propagation))
+    return sum(sites.roughness for sites in used if sites)
 
 
 def _updated(curvature: Floats, step: Floats, change: Floats) -> Floats:
@@ -117,13 +130,13 @@ def confirm(objective: Objective, rules: Sequence[Rule], progress: Progress) -> 
     is_careful = False
     for attempt in range(6):
         point = progress.point
-        values, axes = _measured(objective, rules, point, _axes(progress.curvature), is_careful)
+        values, axes = _measured(objective, rules, point, axes_of(progress.curvature), is_careful)
         sizes, inverse = np.maximum(np.abs(values), _FLAT), np.linalg.inv(axes)
         curvature, slopes = inverse.T @ (sizes[:, None] * inverse), axes.T @ point.gradient
         higher = _off_saddle(objective, rules, point, axes[:, 0]) if values[0] < -_FLAT else None
         arrived = higher is None and bool(slopes @ (slopes / sizes) < 10 * CLOSE)
         is_expected = 1 / _SURPRISE < values[0] <= values[-1] < _SURPRISE
-        needs_care = not is_careful and not (is_expected and _reach(objective, point, axes).max() < 1)
+        needs_care = not is_careful and not (is_expected and reach(objective, point, axes).max() < 1)
         if (arrived and not needs_care) or not progress.arrived or attempt == 5:
             break
         is_careful |= needs_care
@@ -137,7 +150,7 @@ def confirm(objective: Objective, rules: Sequence[Rule], progress: Progress) -> 
     return Summit(Progress(point, curvature, arrived), step, (axes / sizes) @ axes.T, flatness)
 
 
-def _reach(objective: Objective, point: Point, steps: Floats) -> Floats:
+def reach(objective: Objective, point: Point, steps: Floats) -> Floats:
     """How far each column moves the spreads, in units over which the curvature may change altogether."""
     rest = slice(objective.design.fixed.stop, None)
     return np.abs(steps[rest].T / (1 + np.abs(point.parameters[rest]))).max(axis=-1)
@@ -147,7 +160,7 @@ def _measured(
     objective: Objective, rules: Sequence[Rule], point: Point, axes: Floats, is_central: bool
 ) -> tuple[Floats, Floats]:
     """The curvature's eigenvalues in those axes, and its eigenvectors, from differences of the gradient."""
-    lengths = _NUDGE / np.maximum(1, _reach(objective, point, axes))
+    lengths = _NUDGE / np.maximum(1, reach(objective, point, axes))
 
     def changes(steps: Floats) -> Floats:
         gradients = [
@@ -170,3 +183,34 @@ def _off_saddle(objective: Objective, rules: Sequence[Rule], point: Point, axis:
         if trial.value > point.value + objective.noise:
             return trial
     return None
+
+
+def is_lopsided(objective: Objective, rules: Sequence[Rule], summit: Summit) -> bool:
+    """Whether the likelihood, two standard errors along some fixed effect, is nothing like its parabola.
+
+    The rules need only be close to those that were maximised.
+    """
+    design, point = objective.design, summit.progress.point
+    columns = summit.covariance[:, design.fixed] @ design.basis.T
+    steps = 2 * columns / np.sqrt(np.vecdot(design.basis, columns[design.fixed].T))
+    # A named family's curvature changes little over a shorter move of the predictor.
+    moves = np.abs(design.X @ steps[design.fixed]).max(axis=0, initial=0)
+    is_long = (moves > _LONG) | callable(design.response.family)
+    if not is_long.any():
+        return False
+    try:
+        centre = objective.at(point.parameters, rules, point)
+    except Unreachable:
+        return False
+    for step in np.hstack([steps[:, is_long], -steps[:, is_long]]).T:
+        try:
+            fall = (
+                centre.value
+                + centre.gradient @ step
+                - objective.at(point.parameters + step, rules, point).value
+            )
+        except Unreachable:
+            continue
+        if not 1 / _LOPSIDED < fall / 2 < _LOPSIDED**2:
+            return True
+    return False

@@ -1,118 +1,31 @@
-"""The mode of a batch's effects, and the series about it, which is compiled from `shun_mccullagh`."""
+"""The series about the mode, which is compiled from `shun_mccullagh`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
 
 import numpy as np
 
 from tensorlap.api import load
-from tensorlap.mixed.blocks import Batch, Factor
-from tensorlap.mixed.response import Response
-from tensorlap.models.families import Likelihood
+from tensorlap.errors import TensorlapError
+from tensorlap.mixed.blocks import SMALL, Batch, DenseBatch
+from tensorlap.mixed.mode import Diverged, Mode, Partials
 from tensorlap.running.compiled import Compiled
 from tensorlap.running.sources import Floats
 
 TERMS = ("epsilon1", "epsilon2")
-#: In squared standard deviations. One more step then leaves an error of about this size.
-_ARRIVED = 1e-8
 #: No true correction to a block is this large for each of its effects.
 _DIVERGED = 1.0
-
-
-class Unreachable(Exception):
-    """The likelihood has no usable value at these parameters."""
-
-
-class Diverged(Unreachable):
-    pass
+#: The flops that the second correction may take in one evaluation, in all or else for each row.
+_FLOPS, _FLOPS_A_ROW = 1e9, 1e5
+#: It is not even planned for a block with more effects.
+MOST_FOR_SECOND = 100
 
 
 @cache
 def formula(*expressions: str) -> Compiled:
     # The Hessian is the identity plus a sum of squares, so the checks of a user's input have nothing to find.
     return load("shun_mccullagh").compile(*expressions, validate=False, memory_limit=2**33)
-
-
-@dataclass
-class Mode:
-    """Where each block's integrand is largest. `u` has shape (B, d, 1), and `eta` shape (B, n)."""
-
-    batch: Batch
-    response: Response
-    size: float | None
-    likelihood: Likelihood
-    A: Any
-    u: Floats
-    eta: Floats
-    #: Each row's energy, which is minus its log likelihood, and its derivatives.
-    w: list[Floats]
-
-    @cached_property
-    def factor(self) -> Factor:
-        return self.batch.factor(self.A, self.w[2])
-
-    @cached_property
-    def energy(self) -> Floats:
-        return _energy(self.w[0], self.u)
-
-    @cached_property
-    def plain(self) -> Floats:
-        """The log of Laplace's approximation."""
-        return -self.energy - self.factor.logdet() / 2
-
-    def derivatives(self, highest: int) -> list[Floats]:
-        if len(self.w) <= highest:
-            self.w = self.likelihood.energies(self.eta, highest)
-        return self.w[: highest + 1]
-
-    def by_log_size(self, eta: Floats, w: list[Floats]) -> list[Floats]:
-        assert self.size is not None
-        return self.response.by_log_size(self.batch.rows, self.size, eta, w)
-
-
-def _energy(rows: Floats, u: Floats) -> Floats:
-    return rows.sum(axis=1) + (u * u).sum(axis=(1, 2)) / 2
-
-
-def find_mode(batch: Batch, likelihood: Likelihood, A: Any, base: Floats, u: Floats) -> tuple[Floats, Floats]:
-    """By Newton's method from `u`, with a step length for each block. Gives u and the predictor."""
-
-    def at(u: Floats) -> tuple[list[Floats], Floats]:
-        w = likelihood.energies(base + batch.times(A, u)[..., 0], 2)
-        return w, _energy(w[0], u)
-
-    w, energy = at(u)
-    for _ in range(200):
-        slope = batch.transposed_times(A, w[1][..., None]) + u
-        try:
-            step = -batch.factor(A, w[2]).solve(slope)
-        except np.linalg.LinAlgError:
-            step = -batch.factor(A, np.maximum(w[2], 0)).solve(slope)
-        distance = -(step * slope).sum(axis=(1, 2))
-        if not np.isfinite(distance).all():
-            break
-        if distance.max() < _ARRIVED:
-            return u + step, base + batch.times(A, u + step)[..., 0]
-        for _ in range(60):
-            w, reached = at(u + step)
-            # A short step's gain may be smaller than the energy's rounding.
-            is_good = (reached <= energy) | ((distance < 1e-4) & np.isfinite(reached))
-            if is_good.all():
-                break
-            step[~is_good] /= 2
-        u, energy = u + step, reached
-    raise Unreachable
-
-
-class Partials(NamedTuple):
-    """Each block's log integral, and its derivatives by each of a mode's parts with the others held."""
-
-    value: Floats
-    by_eta: Floats
-    by_u: Floats
-    by_A: Any
-    by_log_size: float
 
 
 @dataclass(frozen=True)
@@ -126,12 +39,7 @@ class Series:
 
     def partials(self, mode: Mode) -> Partials:
         w = mode.derivatives(self.order)
-        inputs = mode.batch.inputs(mode.A, w[:-1])
-        total = formula(" + ".join(["-logdet(H_ij)/2", *TERMS[: self.corrections]]))
-        value, slopes = total.gradient([name for name in inputs if name != "P"], **inputs)
-        value = value - mode.energy
-        if self.corrections and (np.abs(value - mode.plain) > _DIVERGED * mode.u.shape[1]).any():
-            raise Diverged
+        value, slopes = self._corrected(mode) if self.corrections else _plain(mode)
         by_w = {0: -1.0} | {k: slopes[f"w{k}"] for k in range(2, self.order)}
         by_size = 0.0
         if mode.size is not None:
@@ -139,3 +47,48 @@ class Series:
             by_size = sum((slope * moves[k]).sum() for k, slope in by_w.items())
         by_eta = np.sum([slope * w[k + 1] for k, slope in by_w.items()], axis=0)
         return Partials(value, by_eta, -mode.u, slopes["X"], by_size)
+
+    def _corrected(self, mode: Mode) -> tuple[Floats, dict[str, Floats]]:
+        inputs = mode.batch.inputs(mode.A, mode.derivatives(self.order - 1))
+        total = formula(" + ".join(["-logdet(H_ij)/2", *TERMS[: self.corrections]]))
+        value, slopes = total.gradient([name for name in inputs if name != "P"], **inputs)
+        if (np.abs(value - mode.energy - mode.plain) > _DIVERGED * mode.u.shape[1]).any():
+            raise Diverged
+        return value - mode.energy, slopes | {"X": mode.batch.entries(slopes["X"])}
+
+
+def _plain(mode: Mode) -> tuple[Floats, dict[str, Floats]]:
+    """With no correction, little of the Hessian's inverse is needed."""
+    batch, normal = mode.batch, mode.normal
+    return mode.plain, {"w2": -normal.variances / 2, "X": (-mode.w[2][batch.is_real] * normal.pulls).T}
+
+
+def terms(mode: Mode, count: int) -> Floats:
+    """The first corrections, as shape (count, B)."""
+    inputs = mode.batch.inputs(mode.A, mode.derivatives(2 * count + 2))
+    return np.reshape(formula(*TERMS[:count])(**inputs), (count, -1))
+
+
+def affordable(batches: Sequence[Batch]) -> list[int]:
+    """For each batch, the most corrections. It goes by operations and not by time, so fits repeat."""
+    flops = [
+        _flops_of_second(*batch.rows.shape, batch.effects.shape[1])
+        if isinstance(batch, DenseBatch)
+        else np.inf
+        for batch in batches
+    ]
+    if sum(flops) <= _FLOPS:
+        return [2] * len(flops)
+    each = max(_FLOPS / sum(len(batch.real_rows) for batch in batches), _FLOPS_A_ROW)
+    return [1 + (cost <= each * batch.rows.size) for cost, batch in zip(flops, batches)]
+
+
+@lru_cache
+def _flops_of_second(count: int, n: int, d: int) -> float:
+    if d <= SMALL or d > MOST_FOR_SECOND:
+        return 0 if d <= SMALL else np.inf
+    weights = {f"w{k}": np.zeros((count, n)) for k in range(2, 7)}
+    try:
+        return formula(*TERMS).explain(X=np.zeros((count, n, d)), P=np.eye(d), **weights).flops
+    except TensorlapError:
+        return np.inf
