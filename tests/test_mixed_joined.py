@@ -39,11 +39,11 @@ def test_large_effects_with_few_responses(kind, second, each, sds):
     fit = tl.glmm(CROSSED, data, **ARGUMENTS[kind])
     exact, at = oracle.joined(kind, data, fit)
     truth, noise, gradient = exact.centred(at).at(at, 600)
-    covariance = exact.covariance(at, 200)
+    covariance = exact.covariance(at, 1000)
     assert fit.method == "propagation"
     assert abs(fit.log_likelihood - truth) < fit.error + 2 * noise < 0.5
     assert gradient @ covariance @ gradient < 0.1**2
-    np.testing.assert_allclose(fit.se, np.sqrt(np.diag(covariance))[:2], rtol=0.04)
+    np.testing.assert_allclose(fit.se, np.sqrt(np.diag(covariance))[:2], rtol=0.025)
 
 
 def test_a_series_that_was_asked_for_says_when_it_is_biased():
@@ -89,7 +89,7 @@ def test_a_costly_series_is_evaluated_seldom_and_gives_the_same_fit(sds, method,
 def test_propagations_gradient_is_exact(kind, dense_work, monkeypatch):
     monkeypatch.setattr(blocks, "_DENSE_WORK", dense_work)
     design = design_of("(1|b) + (x|a)", crossed(kind, 12, 6, 4, (1, 0.5)), kind)
-    objective, rules = Objective(design, blocks.batches_of(design, 0)), [Propagation(80)]
+    objective, rules = Objective(design, blocks.batches_of(design, 0)), [Propagation(80, has_pairs=True)]
     x = np.random.default_rng(0).uniform(0.3, 0.9, design.random.stop + design.response.has_size)
     point = objective.at(x, rules, None)
     differences = [

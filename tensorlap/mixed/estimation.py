@@ -17,7 +17,7 @@ from tensorlap.mixed.mode import Diverged, Unreachable
 from tensorlap.mixed.objective import Objective, Rule
 from tensorlap.mixed.propagation import Propagation
 from tensorlap.mixed.quadrature import Quadrature
-from tensorlap.mixed.referee import Referee
+from tensorlap.mixed.referee import LOOSE, Referee
 from tensorlap.mixed.search import CLOSE, Progress, Summit, climb, confirm, is_lopsided
 from tensorlap.mixed.series import MOST_FOR_SECOND, Series, affordable
 from tensorlap.running.sources import Floats
@@ -104,7 +104,6 @@ class _Estimation:
         self._objective, self._start, self._corrections = objective, start, corrections
         self._most = [2] * len(objective.batches) if corrections == 2 else affordable(objective.batches)
         self._referee = Referee(objective, self._most)
-        objective.tilt = None
 
     def run(self) -> Estimate:
         if self._corrections is None:
@@ -123,12 +122,12 @@ class _Estimation:
 
     def _climb(self, rules: Sequence[Rule], start: Progress) -> Progress:
         point = self._objective.at(start.point.parameters, rules, start.point)
-        is_rough = any(isinstance(rule, Propagation) and rule != Propagation(rule.nodes) for rule in rules)
+        is_rough = any(isinstance(rule, Propagation) and rule.tolerance == LOOSE for rule in rules)
         return climb(self._objective, rules, point, start.curvature, _ROUGHLY / 10 if is_rough else CLOSE)
 
     def _judged(self, progress: Progress, rules: Sequence[Rule]) -> tuple[list[Rule] | None, list[Verdict]]:
         """The rules to go on with, or None if the search is over, and the verdicts."""
-        point, following, verdicts, tilt = progress.point, list(rules), [], self._objective.tilt
+        point, following, verdicts = progress.point, list(rules), []
         move = point.parameters - self._start.point.parameters
         moved = float(np.sqrt(move @ progress.curvature @ move))
         for k, (mode, value, most) in enumerate(zip(point.modes, point.values, self._most)):
@@ -140,23 +139,30 @@ class _Estimation:
             verdicts.append(verdict)
             for k, rule in zip(self._referee.large, large):
                 following[k] = rule
-        return None if following == rules and tilt is self._objective.tilt else following, verdicts
+        return None if following == rules else following, verdicts
 
     def _automatic(self, doubts: list[str]) -> Estimate:
         progress, point = self._start, self._start.point
         rules = [
             judged(self._objective, mode, Series(0), value, most, None)[0]
             if mode.batch.axes
-            else self._referee.first(point, k)
+            else Series(most)
             for k, (mode, value, most) in enumerate(zip(point.modes, point.values, self._most))
         ]
+        if self._referee.is_costly:
+            progress, rules, found = self._led(rules, doubts)
+            if found:
+                return found
         while True:
             try:
                 progress = self._climb(rules, progress)
                 following, verdicts = self._judged(progress, rules)
                 if not following:
                     summit = confirm(self._objective, rules, progress)
-                    if summit.progress.point is not progress.point:
+                    if (
+                        summit.progress.point is not progress.point
+                        or summit.progress.arrived > progress.arrived
+                    ):
                         progress = summit.progress
                         following, verdicts = self._judged(progress, rules)
                     if not following:
@@ -171,6 +177,34 @@ class _Estimation:
                     raise
                 rules = safer
 
+    def _led(self, rules: list[Rule], doubts: list[str]) -> tuple[Progress, list[Rule], Estimate | None]:
+        """Propagation leads a costly series to its maximum. Gives where and how to go on, or the estimate.
+
+        If the two then all but agree, one Newton step of the series ends the search, with propagation's
+        curvature. The series' own would take an evaluation for each parameter.
+        """
+        objective, referee, start = self._objective, self._referee, self._start
+        leading = [
+            referee.propagation(start.point, k) if k in referee.large else r for k, r in enumerate(rules)
+        ]
+        try:
+            start = self._climb(leading, start)
+            if not start.arrived:
+                return self._start, leading, None
+            close = [
+                Propagation().refined(m) if not m.batch.axes else r for r, m in zip(rules, start.point.modes)
+            ]
+            summit = confirm(objective, close, self._climb(close, start))
+            start = summit.progress
+            ended = start._replace(point=objective.at(start.point.parameters, rules, start.point))
+            following, verdicts = self._judged(ended, rules)
+        except Unreachable:
+            return start, leading, None
+        if following or not (referee.is_near and start.arrived):
+            return start, following or rules, None
+        summit = summit._replace(progress=ended, step=summit.covariance @ ended.point.gradient)
+        return ended, rules, self._finished(summit, rules, verdicts, doubts)
+
     def _safer(self, rules: Sequence[Rule]) -> list[Rule]:
         """Any series goes first, and only then is propagation given up."""
         safer, referee = list(rules), self._referee
@@ -178,7 +212,7 @@ class _Estimation:
             if isinstance(rule, Series) and rule.corrections:
                 safer[k] = Quadrature(5) if batch.axes else referee.propagation(self._start.point, k)
         if safer == rules:
-            referee.fail()
+            referee.has_failed = True
             return [Series(0) if isinstance(rule, Propagation) else rule for rule in rules]
         return safer
 
@@ -188,13 +222,13 @@ class _Estimation:
         for k, (rule, batch) in enumerate(zip(rules, self._objective.batches)):
             if rule != Series(0) and not isinstance(rule, Quadrature):
                 nodes = rule.nodes if isinstance(rule, Propagation) else 0
-                sturdy[k] = Quadrature(7) if batch.axes else Propagation(max(40, nodes), 1e-5)
+                sturdy[k] = Quadrature(7) if batch.axes else Propagation(max(40, nodes), tolerance=LOOSE)
         return sturdy
 
     def _finished(
         self, summit: Summit, rules: Sequence[Rule], verdicts: Sequence[Verdict], doubts: list[str]
     ) -> Estimate:
-        (point, curvature, arrived), self._objective.tilt = summit.progress, None
+        point, curvature, arrived = summit.progress
         parameters, design = point.parameters + summit.step, self._objective.design
         # Spreads that the likelihood cannot tell from 0 are 0.
         is_zero = (np.diag(curvature) * parameters**2 < CLOSE) & (np.abs(parameters) < 0.01)
@@ -217,10 +251,6 @@ class _Estimation:
         if not failures and bias > _BIAS and (is_automatic or self._corrections):
             failures = [f"the integral is rough, so estimates may be off by {bias:.1f} standard errors"]
         doubts += dict.fromkeys(failures)
-        if self._referee.follows_series:
-            rules = [
-                Series(n) if isinstance(each, Propagation) else each for each, n in zip(rules, self._most)
-            ]
         gain = summit.step @ point.gradient / 2
         error = sum(verdict.error for verdict in verdicts) + gain
         if design.response.has_size and not parameters[-1]:

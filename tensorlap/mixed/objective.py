@@ -26,29 +26,9 @@ class Point(NamedTuple):
     values: list[Floats]
 
 
-class Tilt(NamedTuple):
-    """A small part of the likelihood that the rules leave out, near where its slope was measured."""
-
-    centre: Floats
-    slope: Floats
-    #: It bends along its slope alone, by this much.
-    bend: float
-    #: The likelihood's. A quartic wall in that metric keeps the search where the slope may still hold.
-    curvature: Floats
-
-    def at(self, parameters: Floats) -> tuple[float, Floats]:
-        move = parameters - self.centre
-        rise, pull = self.slope @ move, self.curvature @ move
-        length = np.sqrt(abs(self.slope @ np.linalg.solve(self.curvature, self.slope)))
-        wall = length * (move @ pull) / (1 + 2 * length) ** 3
-        value = rise + self.bend * rise**2 / 2 - wall * (move @ pull) / 4
-        return value, (1 + self.bend * rise) * self.slope - wall * pull
-
-
 class Objective:
     def __init__(self, design: Design, batches: Sequence[Batch]) -> None:
         self.design, self.batches = design, batches
-        self.tilt: Tilt | None = None
         self._size = 1.0 if design.response.has_size else None
         self._likelihoods = [design.response.likelihood(batch.rows, self._size) for batch in batches]
         self._cancelling = sum(each.cancelling.sum() for each in self._likelihoods)
@@ -112,9 +92,7 @@ class Objective:
         gradient = [design.X.T @ by_base, (design.Z.T @ by_entries)[design.free]]
         if modes[0].size is not None:
             gradient.append(-2 * parameters[-1:] * modes[0].size * by_log_size)
-        tilt, slope = self.tilt.at(parameters) if self.tilt else (0, 0)
-        value = sum(each.sum() for each in values) + tilt
-        return Point(parameters, value, np.concatenate(gradient) + slope, modes, values)
+        return Point(parameters, sum(each.sum() for each in values), np.concatenate(gradient), modes, values)
 
     def by_row(self, parts: Sequence[Floats]) -> Floats:
         """One vector, from an array for each batch."""
