@@ -107,6 +107,25 @@ class Tree(Layout):
         return np.concatenate([np.zeros(0), *(array.ravel() for array in arrays)])
 
 
+class Part(Layout):
+    """Some entries of another layout. A function is given 0 for the rest, and a user is shown NaN."""
+
+    def __init__(self, whole: Layout, is_kept: Array) -> None:
+        self._whole, self._is_kept = whole, is_kept
+        self._places = np.maximum(np.cumsum(is_kept) - 1, 0)
+        self.kept = np.flatnonzero(is_kept)
+        super().__init__([whole.names[k] for k in self.kept.tolist()])
+
+    def argument(self, vector: Array) -> Any:
+        return self._whole.argument(vector[self._places] * self._is_kept)
+
+    def result(self, vector: Floats) -> Any:
+        return self._whole.result(np.where(self._is_kept, vector[self._places], np.nan))
+
+    def flattened(self, value: Any, name: str) -> Floats:
+        return self._whole.flattened(value, name)[self.kept]
+
+
 def _ordered(tree: Any, example: Any) -> Any:
     """With each dict in the example's order, so that `p.values()` means what the user expects."""
     if type(tree) is dict:
