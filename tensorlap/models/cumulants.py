@@ -10,9 +10,11 @@ import numpy as np
 
 from tensorlap.adapting.distributions import CumulantSource, Key
 from tensorlap.errors import TensorlapError
-from tensorlap.models.arguments import finite_array
+from tensorlap.models.alerts import quietly
+from tensorlap.models.arguments import finite_array, shown
+from tensorlap.models.cancellation import SOUND, Items, Mender
 from tensorlap.models.closures import detached
-from tensorlap.models.functions import first_line
+from tensorlap.models.functions import cancelled, first_line
 from tensorlap.models.jaxprs import import_jax, replay
 from tensorlap.models.outcomes import Interval
 from tensorlap.models.parameters import layout_of
@@ -30,8 +32,6 @@ _CONVERGED = 1e-7
 _IMPOSSIBLE = 1e-20
 #: Below this log density, a response is at the edge of floating point and not of the support.
 _UNDERFLOW = -600
-
-_quietly = np.errstate(all="ignore")
 
 
 class _LogDensity:
@@ -55,6 +55,7 @@ class _LogDensity:
         if [result.size for result in self._trace.out_avals] != [1]:
             raise TensorlapError("`f` must return one number: the log density of one response")
         self._kernel = cache(self._new_kernel)
+        self._mender = Mender()
 
     def _new_kernel(self, order: int) -> Any:
         jax = import_jax()
@@ -64,23 +65,53 @@ class _LogDensity:
 
         for _ in range(order):
             function = jax.jacfwd(function)
-        return jax.jit(jax.vmap(function, (None, 0, 0)))
 
-    def derivative(self, order: int, y: Floats, first: int = 0, theta: Floats | None = None) -> Floats:
-        """Shape (rows, k, d^order), at responses of shape (rows, k, ...) for the rows from `first`."""
-        jax, (rows, k) = import_jax(), y.shape[:2]
-        flat, theta = y.reshape(-1, *self._outcome), self.theta if theta is None else theta
+        def shaken(theta: Array, y: Array, row: Any, shake: Array) -> Array:
+            trace = jax.make_jaxpr(function)(theta, y, row)
+            return replay(trace.jaxpr, [*trace.consts, theta, y, *jax.tree.leaves(row)], shake)[0]
+
+        return jax.jit(jax.vmap(shaken, (None, 0, 0, None)))
+
+    def _computed(self, order: int, theta: Floats, y: Floats, rows: Items, shake: float = 0.0) -> Floats:
+        """Shape (len(y), d^order), for responses that each belong to a row."""
+        jax, parts = import_jax(), []
         size = int(np.clip(_PIECE // len(theta) ** order // 16, 1, _BATCH))
-        parts = []
         with jax.enable_x64(True):
-            for start in range(0, len(flat), size):
-                places = np.minimum(np.arange(start, start + size), len(flat) - 1)
-                own = jax.tree.map(lambda column, at=first + places // k: column[at], self._rows)
-                parts.append(np.asarray(self._kernel(order)(theta, flat[places], own)))
-        return np.concatenate(parts)[: len(flat)].reshape(rows, k, -1)
+            for start in range(0, len(y), size):
+                places = np.minimum(np.arange(start, start + size), len(y) - 1)
+                own = jax.tree.map(lambda column, at=rows[places]: column[at], self._rows)
+                parts.append(np.asarray(self._kernel(order)(theta, y[places], own, shake)))
+        return np.concatenate(parts)[: len(y)].reshape(len(y), -1)
+
+    def derivative(self, order: int, y: Floats, weights: Floats, first: int) -> Floats:
+        """Shape (rows, k, d^order), at responses of shape (rows, k, ...) for the rows from `first`."""
+        flat, rows = y.reshape(-1, *self._outcome), first + np.arange(weights.size) // weights.shape[1]
+        shares, size = weights.reshape(-1, 1) / len(weights), len(self.theta) ** order
+
+        def evaluate(move: Floats, shake: float, items: Items) -> Floats:
+            parts = {
+                k: self._computed(k, self.theta + move, flat[items], rows[items], shake) for k in {order, 1}
+            }
+            return np.hstack([parts[order], parts[1]])
+
+        def mean(sizes: Floats) -> Floats:
+            return np.nan_to_num(shares * sizes, posinf=0).sum(axis=0)
+
+        def allowed(sizes: Floats) -> Floats:
+            means = np.where(np.arange(sizes.shape[1]) < size, mean(sizes), np.inf)
+            return SOUND * (sizes + (means + 1e-3 * means[:size].max()) / np.sqrt(shares * len(shares)))
+
+        values, errors = self._mender.mended(evaluate, len(flat), self.theta, allowed)
+        sizes = mean(np.abs(values))
+        # A derivative that is 0 for every response is held against that power of the score.
+        floor = SOUND * (sizes[:size].max() + sizes[size:].max() ** order)
+        if (mean(errors)[:size] > 100 * _CONVERGED * sizes[:size] + floor).any():
+            raise cancelled("f", order, f"at {shown(self.theta)}")
+        return values[:, :size].reshape(*weights.shape, -1)
 
     def values(self, y: Floats, theta: Floats | None = None) -> Floats:
-        values = self.derivative(0, y, theta=theta)[..., 0]
+        flat, rows = y.reshape(-1, *self._outcome), np.repeat(np.arange(len(y)), y.shape[1])
+        values = self._computed(0, self.theta if theta is None else theta, flat, rows).reshape(y.shape[:2])
         return np.where(np.isfinite(values), values, -np.inf)
 
 
@@ -134,7 +165,7 @@ class Cumulants(CumulantSource):
             )
 
     def _derivative(self, order: int, y: Floats, weights: Floats, first: int) -> Floats:
-        values = self._density.derivative(order, y, first)
+        values = self._density.derivative(order, y, weights, first)
         is_finite = np.isfinite(values).all(axis=2)
         for row, node in np.argwhere(~is_finite & (weights > _IMPOSSIBLE))[:1]:
             raise TensorlapError(
@@ -162,7 +193,7 @@ class Cumulants(CumulantSource):
             ends += _moment([each[places] for each in sizes], beyond).sum(axis=0).ravel()
         return total, bound, ends
 
-    @_quietly
+    @quietly
     def __getitem__(self, key: Key) -> Floats:
         if key not in self:
             raise KeyError(key)
@@ -260,7 +291,7 @@ def _checked_rows(rows: Any) -> Any:
     return rows
 
 
-@_quietly
+@quietly
 def cumulants(
     f: Callable[..., Any], theta: Any, *, interval: Any = None, outcomes: Any = None, rows: Any = None
 ) -> Cumulants:

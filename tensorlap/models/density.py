@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import comb
 from typing import Any
 
@@ -13,7 +13,7 @@ from tensorlap.errors import TensorlapError
 from tensorlap.models.arguments import shown
 from tensorlap.models.autodiff import Derivatives, affordable
 from tensorlap.models.functions import JaxFunction
-from tensorlap.models.interpolation import NODES, Interpolated
+from tensorlap.models.interpolation import NODES, Interpolated, curvatures_along
 from tensorlap.models.parameters import Layout
 from tensorlap.running.sources import Floats
 
@@ -23,6 +23,9 @@ Indices = NDArray[np.intp]
 ROUNDINGS = 8
 #: Roughly, the nanoseconds that one item of a call to JAX takes, whatever it computes.
 _DISPATCH = 10_000
+#: In standard deviations, and in roundings.
+_SHORT_STEPS = 0.002 * np.arange(-3, 4)[:, None]
+_UNSOUND = 2e9
 
 
 class Landscape(ABC):
@@ -54,6 +57,14 @@ class Blocks(Landscape):
     @abstractmethod
     def derivatives(self, point: Floats, basis: Floats, highest: int) -> Mapping[int, Any]:
         """The derivatives of z -> energy(point + basis z), at least those of orders 2 to `highest`."""
+
+    def careful(self) -> "Blocks":
+        """The same blocks, with a `slope` that is mended where its digits cancel, if that can happen."""
+        return self
+
+    def is_sound(self, point: Floats, basis: Floats) -> bool:
+        """Whether the `slope` keeps its digits there, in a basis that is a standard deviation long."""
+        return True
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         """For a single block, the `slope` at each of several points. It may not be finite."""
@@ -122,12 +133,22 @@ class FunctionBlock(Blocks):
         self._identity = np.eye(size)
         self._epsilon = log_density.epsilon
         self.columns = np.arange(size)[None]
+        # The steps of a fit often ask about the point that the one before ended at.
+        self._energy_at = lru_cache(1)(lambda point: log_density.values(np.frombuffer(point)))
+        self._slope_at = lru_cache(1)(
+            lambda point: log_density.curvatures(np.frombuffer(point)[None], np.eye(size))
+        )
 
     def energy(self, points: Floats) -> Floats:
+        if points.size == len(self._identity):
+            return np.full(points.shape[:-1], -self._energy_at(points.tobytes()))
         return -self._function.values(points)
 
     def slope(self, point: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
-        gradient, hessian = self._function.curvatures(point, self._identity if basis is None else basis[0])
+        if basis is None:
+            gradient, hessian = self._slope_at(point.tobytes())
+        else:
+            gradient, hessian = self._function.curvatures(point, basis[0])
         if not np.isfinite(hessian).all():
             raise TensorlapError(
                 f"the derivative of order {1 + np.isfinite(gradient).all()} of `{self._function.name}` is "
@@ -135,6 +156,17 @@ class FunctionBlock(Blocks):
                 "any `jnp.where`"
             )
         return -gradient, -hessian
+
+    def careful(self) -> Blocks:
+        careful = self._function.careful()
+        return self if careful is self._function else FunctionBlock(careful, len(self._identity))
+
+    def is_sound(self, point: Floats, basis: Floats) -> bool:
+        """Over steps this short, a smooth Hessian's sixth difference is nothing but its rounding."""
+        direction = np.sin(np.arange(1, len(self._identity) + 1))
+        points = point + _SHORT_STEPS * (basis[0] @ direction) / np.linalg.norm(direction)
+        hessians = self._function.curvatures(points, basis[0])[1]
+        return not np.abs(np.diff(hessians, 6, axis=0)).max() > _UNSOUND * self._epsilon
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         gradients, hessians = self._function.curvatures(points, self._identity)
@@ -150,9 +182,8 @@ class FunctionBlock(Blocks):
         if self._nests(highest):
             h = Derivatives(self._function, point[0], self._identity, factor=-1)
             return {order: h.along(directions[:, 0], order)[:, None] for order in range(2, highest + 1)}
-        lines = [Interpolated(self._function, point[0], each.T, factor=-1) for each in directions]
-        curves = np.array([line.on_line(np.ones(1))[:, 0] for line in lines])
-        return {order: curves[:, order - 2] for order in range(2, highest + 1)}
+        curves = -curvatures_along(self._function, point[0], directions[:, 0])
+        return {order: curves[:, order - 2, None] for order in range(2, highest + 1)}
 
     def _nests(self, highest: int) -> bool:
         return highest > 6 or self._function.kernels.nests(highest)

@@ -1,12 +1,14 @@
 """Holds a peak's series against the integrand: on lines, at draws in the full dimension, at other modes."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import gammaln
 
 from tensorlap.models.accuracy import Diagnosis, settled
-from tensorlap.models.autodiff import OutOfReach
 from tensorlap.models.formulas import Series
+from tensorlap.models.functions import OutOfReach
 from tensorlap.models.peak import NEGLIGIBLE_SHIFT, Peak, is_definite, on_lines
 from tensorlap.models.slices import Slices
 from tensorlap.running.sources import Floats
@@ -32,7 +34,7 @@ def diagnose(peak: Peak, count: int) -> Diagnosis:
     if not peak.blocks.convex and peak.dimension > 1:
         peak.refuse_improper(peak.rays)
         misses = np.maximum(
-            misses + _off_the_axes(peak, count) + _far_out(peak), _at_draws(peak, corrections)
+            misses + _off_the_axes(peak, count) + _far_out(peak, corrections), _at_draws(peak, corrections)
         )
     interactions = corrections - lines.sum(axis=1)
     return Diagnosis(corrections, interactions, misses, peak.rounding, peak.dimension, peak.is_alone)
@@ -46,6 +48,7 @@ def _misses(slices: Slices, terms: Floats) -> Floats:
     return np.abs(slices.gap - _partial_sums(terms)) + slices.doubt
 
 
+@lru_cache(8)
 def normal_draws(count: int, d: int) -> Floats:
     """Seeded, with the second half the mirror image of the first, so that odd terms cancel."""
     half = np.random.default_rng(0).standard_normal((count // 2, d))
@@ -65,12 +68,18 @@ def _at_draws(peak: Peak, corrections: Floats) -> Floats:
     return np.where(is_real, gaps + noise, 0)
 
 
-def _far_out(peak: Peak) -> Floats:
-    """The mass at distances that no normal density has. A tail that is slight on a line can fill a sphere."""
-    rays = peak.rays
-    masses = rays.weights * softmax(rays.gap, axis=0)
-    near = masses[np.abs(rays.nodes) <= 2 * np.sqrt(peak.dimension) + 6].sum(axis=(0, 1))
-    return -np.log(np.clip(near, 1e-15, 1))
+def _far_out(peak: Peak, corrections: Floats) -> Floats:
+    """The mass at distances that no normal density has. A tail that is slight on a line can fill a sphere.
+
+    It is held against the mass nearer in, or against what the series has surely counted, if that is more.
+    """
+    rays, d = peak.rays, peak.dimension
+    normal = (d - 1) / 2 * np.log(2) + gammaln(d / 2) - gammaln(0.5)
+    logs = np.log(rays.weights / len(rays.gap)) + rays.gap - normal
+    is_near = np.abs(rays.nodes) <= 2 * np.sqrt(d) + 6
+    near, far = (np.logaddexp.reduce(logs[part].reshape(-1, peak.count)) for part in (is_near, ~is_near))
+    counted = corrections.sum(axis=0) - 4 * np.abs(corrections[-1])
+    return np.logaddexp(0, far - np.maximum(near, counted))
 
 
 def _off_the_axes(peak: Peak, count: int) -> Floats:

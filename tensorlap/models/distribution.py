@@ -36,13 +36,15 @@ class Marginal:
         cdf = np.append(0, np.cumsum(cells)) / cells.sum()
         weights = density * np.gradient(u) * np.r_[0.5, np.ones(len(u) - 2), 0.5] / cells.sum()
         mean = weights @ x
-        moments = []
+        moments: list[float] = []
         for order, value in enumerate([mean, np.sqrt(weights @ (x - mean) ** 2)], 1):
             powers = np.abs(x - mean) ** order
             beyond = (density / cells.sum() * np.abs(u) * powers)[[0, -1]]
             # An end with real density is a boundary, and not a tail.
             is_cut = (beyond > _UNFINISHED * (weights @ powers)) & (density[[0, -1]] < 1e-6)
-            moments.append(np.nan if is_cut.any() else float(value))
+            moments.append(
+                float(value) if np.isfinite([*moments, value]).all() and not is_cut.any() else np.nan
+            )
         pdf = np.nan_to_num(density / cells.sum() / np.gradient(x, u), posinf=0)
         return Marginal(x, pdf, cdf, (moments[0], moments[1]), method)
 
@@ -63,6 +65,11 @@ class Marginal:
     @staticmethod
     def of_constant(value: float) -> "Marginal":
         return Marginal(np.array([value]), np.array([np.inf]), np.ones(1), (value, 0.0), "series")
+
+    def with_moments(self, highest: int) -> "Marginal":
+        """The same, with NaN for any moment of a higher order."""
+        mean, sd = (moment if order <= highest else np.nan for order, moment in enumerate(self._moments, 1))
+        return Marginal(self._x, self._pdf, self._cdf, (mean, sd), self.method)
 
     def pdf(self, x: ArrayLike) -> Any:
         return np.interp(real_array(x, "x"), self._x, self._pdf, 0, 0)

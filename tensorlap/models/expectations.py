@@ -15,6 +15,7 @@ from tensorlap.models.formulas import Series, compiled, log_leading, newton_step
 from tensorlap.models.functions import JaxFunction
 from tensorlap.models.group import Group
 from tensorlap.models.peak import Peak, axes_of, is_definite, on_lines, whitening
+from tensorlap.models.poles import finite_moments
 from tensorlap.models.sampling import Draws, has_mean
 from tensorlap.models.slices import Slices
 from tensorlap.running.sources import Array, Floats
@@ -92,7 +93,7 @@ class Quantity:
 
     def at_draws(self, draws: Draws) -> tuple[Floats, Floats]:
         """g's values and their weights, without the few at which it is undefined."""
-        values = self.values(self.peak.points(draws.z[:, None]))[:, 0]
+        values = self.at(draws.z)
         defined = np.isfinite(values)
         if (mass := draws.weights[~defined].sum()) > _TOLERATED_MASS:
             raise TensorlapError(f"`g` is not finite on about {mass:.1%} of the posterior")
@@ -105,6 +106,15 @@ class Quantity:
         values, weights = self.at_draws(draws)
         mean = float(weights @ values)
         return mean if has_mean(np.abs(values - mean), weights) else None
+
+    def at(self, z: Floats) -> Floats:
+        """g at rows of coordinates z."""
+        return self.values(self.peak.points(z[:, None]))[:, 0]
+
+    @cached_property
+    def moments(self) -> int:
+        """0, 1 or 2: the highest order that no pole of g spoils."""
+        return finite_moments(self._g, self.peak, self._embedded)
 
     @cached_property
     def _rough_draws(self) -> Draws:
@@ -127,7 +137,13 @@ class Quantity:
     ) -> Derivatives:
         whole = np.zeros((len(self._whole_mode), len(self.columns)))
         whole[self.columns] = (self.peak.basis if basis is None else basis)[0]
-        return Derivatives(g or self._g, self._embedded(point)[0], whole)
+        return Derivatives(g or self._g, self._embedded(point)[0], whole, unit=1 if g else self._unit)
+
+    @cached_property
+    def _unit(self) -> float:
+        """About how much g changes over a standard deviation."""
+        values = self.values(self.peak.points(normal_draws(16, len(self.columns))[:, None]))
+        return float(np.ptp(kept) / 4) if (kept := values[np.isfinite(values)]).size else 0.0
 
     def _refuse_undefined(self, slices: Slices, defined: Array, what: str) -> None:
         if (mass := (slices.weights * ~defined).sum(axis=0).max()) > _TOLERATED_MASS:

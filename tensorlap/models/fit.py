@@ -1,7 +1,5 @@
 """`laplace`, and what it returns."""
 
-import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
@@ -13,159 +11,27 @@ from numpy.typing import NDArray
 
 from tensorlap.errors import TensorlapError
 from tensorlap.models import marginals
-from tensorlap.models.accuracy import is_settling
-from tensorlap.models.arguments import shown
-from tensorlap.models.autodiff import HIGHEST_ORDER, OutOfReach
+from tensorlap.models.alerts import SettlingWarning, quietly, warn
+from tensorlap.models.autodiff import HIGHEST_ORDER
 from tensorlap.models.density import FunctionModel, Model
 from tensorlap.models.distribution import Marginal, Summary
+from tensorlap.models.evidence import Evidence
 from tensorlap.models.expectations import Estimate, Quantity
 from tensorlap.models.formulas import Series
 from tensorlap.models.functions import JaxFunction
-from tensorlap.models.group import Group
-from tensorlap.models.mode import find_mode
 from tensorlap.models.parameters import layout_of
-from tensorlap.models.peak import Peak, is_definite
+from tensorlap.models.peak import is_definite
 from tensorlap.models.progress import steps
 from tensorlap.running.sources import Floats
 
-#: In rough nanoseconds, what the default spends on the corrections of one block.
-_SERIES_WORK = 3e10
-#: A block of up to this many parameters is also integrated directly if the series may be off by this much.
-_SAMPLED = 50
-_ROUGH = 0.25
-#: The quadrature that measures the error is itself good only to about a tenth of this.
-_FINEST_ERROR = 1e-8
+__all__ = ["Fit", "SettlingWarning", "laplace", "warn"]
+
 _LARGEST_COVARIANCE = 2**14
-_DEFAULT_CORRECTIONS = 2
 _MOST_CORRECTIONS = HIGHEST_ORDER // 2 - 1
-_OWN_FRAMES = ("tensorlap", "numpy", "functools")
-
-# Searches and probes overflow by design, and each result is checked.
-_quietly = np.errstate(all="ignore")
 
 
-class SettlingWarning(UserWarning):
-    """The series cannot be trusted, and nothing that can has taken its place."""
-
-
-def warn(message: str) -> None:
-    """Points at the user's line, past this package and the decorators that it uses."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_FRAMES:
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, SettlingWarning, stacklevel=level)
-
-
-class Fit:
+class Fit(Evidence):
     """An integral, and the posterior that it normalises. Everything else is computed on demand."""
-
-    def __init__(self, model: Model, start: Floats, corrections: int | None) -> None:
-        self._model = model
-        self._automatic = corrections is None
-        self._peaks = [
-            Peak.at(blocks, find_mode(blocks, start[blocks.columns], model.layout.names))
-            for blocks in model.groups
-        ]
-        self._count = self._afforded if corrections is None else corrections
-        plain, computed = sum(float(peak.plain.sum()) for peak in self._peaks), self._terms(self._count)
-        #: On the log scale: the plain Laplace value, then each correction.
-        self.terms = (plain, *computed)
-        #: How many corrections `log_integral` includes.
-        self.corrections = 0 if self._is_rescued else self._count
-        #: Where `log_integral` came from: "series", "quadrature", "sampling" or "laplace".
-        self.method = "series" if self.corrections else "laplace"
-        self.log_integral = sum(self.terms[: self.corrections + 1])
-        if self._is_rescued:
-            self._fall_back()
-        elif self._count and not self.settling:
-            self._warn_unsettled(f"({_listed(computed)})", f"`log_integral` may be off by {self.error:.2g}")
-
-    def _terms(self, count: int) -> list[float]:
-        return (
-            np.hstack([peak.corrections(Series.LOG_INTEGRAL, count) for peak in self._peaks]).sum(1).tolist()
-        )
-
-    @cached_property
-    def _afforded(self) -> int:
-        """How many corrections can be had in some tens of seconds. It takes two to see them shrink."""
-        for count in range(_DEFAULT_CORRECTIONS, 0, -1):
-            if all(
-                peak.blocks.series_work(peak.mode, peak.basis, count) < _SERIES_WORK for peak in self._peaks
-            ):
-                try:
-                    for peak in self._peaks:
-                        peak.corrections(Series.LOG_INTEGRAL, count)
-                        peak.on_axes(count)
-                except OutOfReach:
-                    continue
-                return count
-        return 0
-
-    @cached_property
-    def _groups(self) -> list[Group]:
-        judged = self._count if self._count >= _DEFAULT_CORRECTIONS else max(self._count, self._afforded)
-        return [Group(peak, judged) for peak in self._peaks]
-
-    def _fall_back(self) -> None:
-        """Integrates each block directly. One for which that fails too keeps its plain Laplace value."""
-        failed = any(np.isinf(group.direct.error).any() for group in self._groups)
-        sampled = any(group.sampled.any() for group in self._groups)
-        if not failed and any(group.improved.any() for group in self._groups):
-            self.method = "sampling" if sampled else "quadrature"
-        for group in self._groups:
-            self.log_integral += float(group.direct.gap[group.improved].sum())
-        if failed:
-            risk = f"sampling failed too, so `log_integral` may be off by {self.error:.2g}"
-            if self._count:
-                self._warn_unsettled(f"({_listed(self.terms[1:])})", risk)
-            else:
-                warn("no correction is within reach, and sampling failed: `log_integral` is plain Laplace's")
-        elif not self._peaks[0].is_alone:
-            warn(f"{self._cause()}. The answer includes the modes that were found, but there may be more")
-
-    def _cause(self) -> str:
-        peak = self._peaks[0]
-        if peak.is_alone:
-            return "the posterior is far from normal"
-        heaviest = max(peak.rivals, key=lambda rival: rival.log_mass)
-        return f"there is another mode, at {shown(peak.points(heaviest.centre[None, None])[0, 0])}"
-
-    def _warn_unsettled(self, which: str, risk: str = "the answer may be far off") -> None:
-        outcome = "left out" if self._automatic else "included as asked"
-        warn(f"the corrections {which} are not settling: {self._cause()}. They are {outcome}, and {risk}")
-
-    @cached_property
-    @_quietly
-    def settling(self) -> bool:
-        """Whether the terms are shrinking, and agree with the integrand on lines and at draws."""
-        diagnoses = [group.diagnosis for group in self._groups if group.diagnosis]
-        return bool(diagnoses) and is_settling(diagnoses)
-
-    @cached_property
-    def _is_rescued(self) -> bool:
-        """Whether the default leaves the series: it is not settling, or is rough where sampling is not."""
-        if not self._automatic or not self.settling:
-            return self._automatic
-        errors = [group.diagnosis.errors(self._count) for group in self._groups if group.diagnosis]
-        if max(each.max() for each in errors) < _ROUGH or max(p.dimension for p in self._peaks) > _SAMPLED:
-            return False
-        return bool(sum(group.direct.error.sum() for group in self._groups) < sum(map(np.sum, errors)) / 2)
-
-    @cached_property
-    @_quietly
-    def error(self) -> float:
-        """An estimate, meant to be generous, of how far `log_integral` is from the truth."""
-        total = 0.0
-        for group in self._groups:
-            errors = np.full(group.peak.count, np.inf)
-            if self._is_rescued:
-                errors = group.direct.error + np.where(
-                    group.improved, 0, np.abs(np.nan_to_num(group.direct.gap))
-                )
-            if np.isinf(errors).any():
-                errors = np.where(np.isinf(errors), group.series_errors(self.corrections), errors)
-            total += float(errors.sum())
-        return max(total, _FINEST_ERROR)
 
     def _vector(self, parts: list[Floats]) -> Floats:
         vector = np.empty(len(self._model.layout.names))
@@ -219,7 +85,7 @@ class Fit:
         """What `marginal` and `summary` call the parameters."""
         return list(self._model.reported.names)
 
-    @_quietly
+    @quietly
     def _constrained_covariance(self, constraint: JaxFunction) -> Floats:
         """The marginals' standard deviations, with the correlations of draws."""
         peak, draws = self._peaks[0], self._groups[0].draws
@@ -245,7 +111,7 @@ class Fit:
             covariances.append((blocks + blocks.mT) / 2)
         return covariances
 
-    @_quietly
+    @quietly
     def _moment(self, series: Series) -> list[Floats]:
         """Each group's correction, in its coordinates z."""
         if not self._count and not self._automatic:
@@ -257,7 +123,7 @@ class Fit:
             self._warn_unsettled(f"to the {series.name.lower()} of {doubtful} parameter(s)")
         return [total for total, _ in moments]
 
-    @_quietly
+    @quietly
     def marginal(self, g: int | str | Callable[[Any], Any]) -> Marginal:
         """The posterior of a parameter, given by its position or name, or of a scalar JAX function."""
         outcome = self._marginal(
@@ -272,7 +138,7 @@ class Fit:
         return self._summary
 
     @cached_property
-    @_quietly
+    @quietly
     def _summary(self) -> Summary:
         names, doubtful = self.names, []
         if len(set(names)) < len(names):
@@ -298,6 +164,7 @@ class Fit:
         return places
 
     def _marginal(self, g: int | JaxFunction) -> marginals.Outcome:
+        is_parameter = isinstance(g, int)
         if isinstance(g, int) and self._model.constraint:
             g = self._model.constraint.entry(g)
         if isinstance(g, int):
@@ -305,7 +172,9 @@ class Fit:
             group = self._groups[number]
             return marginals.of_parameter(group.block(block), column, self._choice(group.settled[block]))
         quantity = Quantity(g, self._model, self._groups, self._mode)
-        return marginals.of_function(quantity, self._choice(quantity.settled))
+        marginal, trusted = marginals.of_function(quantity, self._choice(quantity.settled))
+        # A constrained parameter is a function too, but one with no pole.
+        return marginals.Outcome(marginal.with_moments(2 if is_parameter else quantity.moments), trusted)
 
     def _choice(self, settled: bool) -> marginals.Choice:
         is_whole = sum(peak.count for peak in self._peaks) == 1
@@ -328,7 +197,7 @@ class Fit:
         point = None if estimate is None else self._model.point(estimate, "estimate")
         return self._average(self._model.function(g), lambda quantity: quantity.fully_exponential(point))
 
-    @_quietly
+    @quietly
     def _average(self, g: JaxFunction, method: Callable[[Quantity], Estimate]) -> Any:
         quantities = (
             Quantity(g.entry(k), self._model, self._groups, self._mode) for k in range(prod(g.shape))
@@ -339,6 +208,12 @@ class Fit:
     def _chosen(self, quantity: Quantity, method: Callable[[Quantity], Estimate]) -> float:
         if not self._automatic and not self._count:
             return method(quantity).plain
+        if not quantity.moments:
+            cause = "`g` has a pole, as a ratio does where its denominator is 0, and so no posterior mean"
+            if self._automatic:
+                raise TensorlapError(f"{cause}. `marginal(g)` gives its median and intervals")
+            warn(f"{cause}. The series is summed as asked")
+            return method(quantity).corrected
         if self._is_rescued and (direct := quantity.direct_mean()) is not None:
             return direct
         estimate = method(quantity)
@@ -351,25 +226,6 @@ class Fit:
             self._warn_unsettled("to the mean of `g`")
         return estimate.plain if self._automatic and not quantity.settled else estimate.corrected
 
-    def __repr__(self) -> str:
-        lines = [f"{'':<14}{'term':>16}{'sum':>16}"]
-        for k, (term, total) in enumerate(zip(self.terms, np.cumsum(self.terms))):
-            label = f"correction {k}" if k else "Laplace"
-            lines.append(f"{label:<14}{term:>16.6f}{total:>16.6f}{'  left out' * (k > self.corrections)}")
-        if self._automatic and self._count < _DEFAULT_CORRECTIONS:
-            lines.append(f"{f'correction {self._count + 1}':<14}{'out of reach':>16}")
-        verdict = "settling" if self.settling else "NOT settling"
-        if self.method in ("quadrature", "sampling"):
-            cause = "rough" if self.settling else verdict if self._count else "out of reach"
-            verdict = f"by {self.method}, as the series is {cause}"
-        return "\n".join(
-            [*lines, f"{'log integral':<30}{self.log_integral:>16.6f}  ± {self.error:.1e}, {verdict}"]
-        )
-
-
-def _listed(terms: Sequence[float]) -> str:
-    return ", ".join(f"{term:+.3g}" for term in terms)
-
 
 def _count(corrections: Any) -> int:
     is_whole = isinstance(corrections, Integral) and not isinstance(corrections, bool)
@@ -380,7 +236,7 @@ def _count(corrections: Any) -> int:
     return int(corrections)
 
 
-@_quietly
+@quietly
 def laplace(
     log_density: Callable[..., Any] | Model,
     start: Any = None,

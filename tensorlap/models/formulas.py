@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from tensorlap.api import load
-from tensorlap.errors import TensorlapError
-from tensorlap.models.autodiff import OutOfReach
+from tensorlap.errors import TooLittleMemory
+from tensorlap.models.functions import OutOfReach
 from tensorlap.running.compiled import Compiled
 from tensorlap.running.sources import Floats
 
@@ -26,9 +26,7 @@ class Series(Enum):
             return []
         try:
             results = self.formula(count)(**inputs)
-        except TensorlapError as error:
-            if "memory_limit" not in error.message:
-                raise
+        except TooLittleMemory as error:
             raise OutOfReach(
                 f"{count} correction(s) do not fit in memory with so many parameters. Ask for fewer"
             ) from error

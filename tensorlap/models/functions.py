@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,15 +14,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlap.errors import TensorlapError
+from tensorlap.models.cancellation import SOUND, TOLERABLE, Items, Mender
 from tensorlap.models.closures import detached
 from tensorlap.models.jaxprs import RULES, Size, fingerprint, import_jax, replay
 from tensorlap.models.kernels import Kernels
 from tensorlap.running.sources import Array, Floats
 
+#: Searches ask for few values, and come to rest on a singularity. Grids and draws pass it by.
+_MOST_MENDED = 128
 _MOST_PROGRAMS = 64
 #: By fingerprint, with the most recently used last.
 _programs: dict[Hashable, Kernels] = {}
 _programs_lock = threading.Lock()
+
+
+class OutOfReach(TensorlapError):
+    """A derivative that cannot be afforded or resolved. Fewer corrections may still be."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +41,8 @@ class JaxFunction:
     #: Its data, and last the flat position of the entry that is meant where it returns an array.
     constants: list[Array]
     shape: tuple[int, ...]
+    position: int = 0
+    mender: Mender | None = None
 
     @staticmethod
     def of(
@@ -76,10 +86,16 @@ class JaxFunction:
         return float(np.finfo(np.float32 if self.kernels.size.has_float32 else np.float64).eps)
 
     def entry(self, position: int) -> "JaxFunction":
-        return replace(self, constants=[*self.constants[:-1], np.asarray(position, np.intp)], shape=())
+        constants = [*self.constants[:-1], np.asarray(position, np.intp)]
+        return replace(self, constants=constants, shape=(), position=position)
 
     def log(self) -> "JaxFunction":
         return replace(self, kernels=self.kernels.logarithm)
+
+    def divisors(self) -> "JaxFunction":
+        """For each entry its reciprocal, and then everything that is divided by."""
+        kernels = self.kernels.divisors
+        return replace(self, kernels=kernels, shape=(kernels.values.results,))
 
     def scalar(self) -> "JaxFunction":
         if prod(self.shape) != 1:
@@ -88,37 +104,90 @@ class JaxFunction:
             )
         return replace(self, shape=())
 
-    def values(self, points: Floats) -> Floats:
+    def values(self, points: Floats, shake: float | None = None) -> Floats:
         """The function at each point along the last axis."""
         flat = points.reshape(-1, points.shape[-1])
-        kept = slice(None) if self.shape else int(self.constants[-1])
-        with import_jax().enable_x64(True):
-            results = self.kernels.values(self.constants, flat)
+        kept = slice(None) if self.shape else self.position
+
+        def at(points: Floats, shake: float | None) -> Floats:
+            with import_jax().enable_x64(True):
+                return self.kernels.values(self.constants, points, shake=shake)
+
+        if self.mender and len(flat) <= _MOST_MENDED:
+            results = self.mender.mended(
+                lambda move, shake, items: at(flat[items] + move, shake),
+                len(flat),
+                flat[0],
+                lambda sizes: SOUND * (1 + sizes),
+            )[0]
+        else:
+            results = at(flat, shake)
         return results[:, kept].reshape(points.shape[:-1] + self.shape)
+
+    def careful(self) -> "JaxFunction":
+        """The same function, whose `values` and `curvatures` are mended where their digits cancel."""
+        return self if self.mender or not self.kernels.size.may_cancel else replace(self, mender=Mender())
 
     def curvatures(self, points: Floats, basis: Floats) -> tuple[Floats, Floats]:
         """The gradient and the Hessian of z -> function(point + basis z), for each row of `points`."""
         size, columns = basis.shape
         square = np.zeros((size, size))
         square[:, :columns] = basis
-        with self._differentiating(2):
-            both = self.kernels.curvature(self.constants, points, square)
-        hessians = both[:, 1 : columns + 1, :columns]
-        return both[:, 0, :columns], (hessians + hessians.mT) / 2
 
-    def gradients(self, point: Floats, vectors: Floats, choices: NDArray[np.intp]) -> Floats:
+        def stacked(at: Floats, shake: float | None = None) -> Floats:
+            with self._differentiating(2):
+                both = self.kernels.curvature(self.constants, at, square, shake=shake)
+            return both[:, : columns + 1, :columns]
+
+        def allowed(sizes: Floats) -> Floats:
+            roots = np.sqrt(np.einsum("zii->zi", sizes[:, columns:].reshape(-1, columns, columns)))
+            scales = np.insert(roots, 0, 1, axis=1)[:, :, None] * roots[:, None]
+            return SOUND * (sizes + scales.reshape(sizes.shape))
+
+        if self.mender:
+            both = self.mender.mended(
+                lambda move, shake, items: stacked(points[items] + move, shake).reshape(len(items), -1),
+                len(points),
+                points[len(points) // 2],
+                allowed,
+            )[0].reshape(len(points), -1, columns)
+        else:
+            both = stacked(points)
+        return both[:, 0], (both[:, 1:] + both[:, 1:].mT) / 2
+
+    def gradients(
+        self, point: Floats, vectors: Floats, choices: NDArray[np.intp], shake: float | None = None
+    ) -> Floats:
         """For each row of `choices`, the gradient's derivative along the rows of `vectors` that it names."""
         order = choices.shape[1] + 1
         with self._differentiating(order):
-            kernel = self.kernels.directional(order)
+            kernel = partial(self.kernels.directional(order), self.constants, point)
             batches = _batches(len(choices), 1 if order == 1 else self.kernels.batch)
-            results = [np.asarray(kernel(self.constants, point, vectors[choices[rows]])) for rows in batches]
+            results = [np.asarray(kernel(vectors[choices[rows]], shake)) for rows in batches]
         return np.concatenate(results)[: len(choices)]
 
     def rowwise(self, point: Floats, highest: int) -> Floats:
         """Where entry k depends on coordinate k alone: each one's derivatives, of orders 1 to `highest`."""
-        with self._differentiating(highest):
-            return np.asarray(self.kernels.rowwise(highest)(self.constants, point))
+
+        def evaluate(move: Floats, shake: float | None, items: Items) -> Floats:
+            with self._differentiating(highest):
+                kernel = self.kernels.rowwise(highest)
+                return np.asarray(kernel(self.constants, point + move, shake)).T[items]
+
+        if not self.kernels.size.may_cancel:
+            return evaluate(np.zeros(1), None, np.arange(len(point))).T
+        # Searches take many Hessians, far out, where few digits are needed.
+        share = SOUND if highest > 2 else TOLERABLE / 100
+        values, errors = Mender(each_axis=False).mended(
+            evaluate, len(point), point, lambda sizes: share * sizes.max(axis=0)
+        )
+        if highest > 2:
+            largest = np.fmax(np.abs(values) - errors, 0).max(axis=0)
+            # An order that is 0 in every row is held against that power of the curvature.
+            floors = SOUND * largest[1] ** (np.arange(1, highest + 1) / 2)
+            if (errors > TOLERABLE * largest + floors).any():
+                raise cancelled(self.name, highest, "in some rows")
+        return values.T
 
     @contextmanager
     def _differentiating(self, order: int) -> Iterator[None]:
@@ -232,6 +301,13 @@ def _rounded(name: str) -> TensorlapError:
 def _batches(count: int, size: int) -> NDArray[np.intp]:
     """Row numbers. The last batch repeats its last row, because each new shape would be compiled anew."""
     return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
+
+
+def cancelled(name: str, order: int, where: str) -> OutOfReach:
+    return OutOfReach(
+        f"JAX's derivative of order {order} of `{name}` loses its digits {where}, and nearby points do not "
+        "give them back. Write the part that cancels another way, as with `jnp.expm1` or a series"
+    )
 
 
 def first_line(error: Exception) -> str:

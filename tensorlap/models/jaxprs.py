@@ -9,15 +9,25 @@ import numpy as np
 from tensorlap.errors import TensorlapError
 from tensorlap.running.sources import Array
 
-#: Operations whose derivatives of every order are quick to compile and to run.
-_ELEMENTARY = {
+#: Operations that make piecewise polynomials of their operands.
+_POLYNOMIAL = {
     *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "dot_general", "convert_element_type", "copy"),
     *("reshape", "slice", "dynamic_slice", "squeeze", "broadcast_in_dim", "transpose", "concatenate", "rev"),
     *("gather", "pad", "split", "unstack", "stack", "iota", "select_n", "stop_gradient", "is_finite"),
-    *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "jit", "custom_jvp_call"),
-    *("mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p"),
-    *("sin", "cos", "tanh", "logistic", "abs", "sign", "max", "min", "reduce_max"),
+    *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not"),
+    *("mul", "abs", "sign", "max", "min", "reduce_max"),
 }
+#: Operations whose derivatives of every order are quick to compile and to run.
+_ELEMENTARY = {
+    *_POLYNOMIAL,
+    *("jit", "custom_jvp_call", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt"),
+    *("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "logistic"),
+}
+_EXACT = {*_POLYNOMIAL, "scatter", "scatter-add", "dynamic_update_slice", "floor", "ceil", "round"}
+_SINGULAR = {"log", "sqrt", "rsqrt", "lgamma", "digamma", "tan", "triangular_solve"}
+_WITHOUT_POLES = {*_ELEMENTARY, *_EXACT, "erf", "erfc"} - {"pow", "rsqrt"}
+#: These can magnify the rounding of their operand without limit, as log(1 + x) does.
+_MAGNIFYING = {"log", "pow", "sin", "cos", "tan", "lgamma"}
 RULES = {"custom_jvp_call", "custom_vjp_call"}
 _GUESSED_ITERATIONS = 100
 #: A matrix product does about this many multiplications in the time of one elementwise operation.
@@ -35,11 +45,16 @@ def import_jax() -> Any:
     return jax
 
 
-def replay(jaxpr: Any, inputs: Sequence[Array]) -> list[Array]:
+def replay(
+    jaxpr: Any, inputs: Sequence[Array], shake: Array | None = None, also: Sequence[Any] = ()
+) -> list[Array]:
     """Evaluates a jaxpr on its constants and arguments, with three changes that keep every value.
 
     Each `jit` is inlined and each repeated operation is done once, or six nested derivatives would hold 32
     copies of much of the function. A whole power becomes a product, whose derivatives exist at 0.
+
+    A `shake` changes the result of each operation that is not a polynomial by about that share.
+    The values of the variables in `also` follow the results.
     """
     jax = import_jax()
     # Each entry keeps its operands alive, since it is keyed by their identity.
@@ -47,6 +62,16 @@ def replay(jaxpr: Any, inputs: Sequence[Array]) -> list[Array]:
 
     def is_known(value: Array) -> bool:
         return not isinstance(value, jax.Array) and not np.ndim(value)
+
+    random, ramps = np.random.default_rng(0), {}
+
+    def shaken(value: Array) -> Array:
+        if value.dtype != np.float64:
+            return value
+        if value.shape not in ramps:  # Entries must not move alike, or a sum that is 0 would stay so.
+            ramp = jax.lax.iota(np.float64, value.size).reshape(value.shape) / value.size
+            ramps[value.shape] = shake * (0.5 + ramp) if value.size > 1 else shake
+        return value * (1 + ramps[value.shape] * (random.uniform(0.5, 2) * random.choice([-1, 1])))
 
     def applied(equation: Any, operands: list[Array]) -> list[Array]:
         if equation.primitive.name == "jit":
@@ -64,10 +89,13 @@ def replay(jaxpr: Any, inputs: Sequence[Array]) -> list[Array]:
             tuple(each.aval for each in equation.invars),
         )
         if key not in done or equation.effects:
-            done[key] = operands, _bound(equation, operands)
+            is_shaken = shake is not None and equation.primitive.name not in _EXACT
+            is_magnified = is_shaken and equation.primitive.name in _MAGNIFYING and not is_known(operands[0])
+            results = _bound(equation, [shaken(operands[0]), *operands[1:]] if is_magnified else operands)
+            done[key] = operands, list(map(shaken, results)) if is_shaken else results
         return done[key][1]
 
-    def run(jaxpr: Any, inputs: Sequence[Array]) -> list[Array]:
+    def run(jaxpr: Any, inputs: Sequence[Array], also: Sequence[Any] = ()) -> list[Array]:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
         def read(variables: Sequence[Any]) -> list[Array]:
@@ -75,9 +103,19 @@ def replay(jaxpr: Any, inputs: Sequence[Array]) -> list[Array]:
 
         for equation in jaxpr.eqns:
             values.update(zip(equation.outvars, applied(equation, read(equation.invars))))
-        return read(jaxpr.outvars)
+        return read([*jaxpr.outvars, *also])
 
-    return run(jaxpr, inputs)
+    return run(jaxpr, inputs, also)
+
+
+def divisors(jaxpr: Any) -> list[Any]:
+    """The variables that it divides by, or raises to a power that may be negative."""
+    found, literal = [], import_jax().extend.core.Literal
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in ("div", "pow", "rsqrt") or (name == "integer_pow" and equation.params["y"] < 0):
+            found.append(equation.invars[name == "div"])
+    return list(dict.fromkeys(each for each in found if not isinstance(each, literal)))
 
 
 def _bound(equation: Any, operands: list[Array]) -> list[Array]:
@@ -167,22 +205,36 @@ class Size(NamedTuple):
     largest: int
     work: int
     has_float32: bool
+    #: Whether it divides by, or takes a power with, anything but a literal.
+    divides: bool
 
     @staticmethod
     def of(jaxpr: Any) -> "Size":
         names, largest, work, has_float32 = [], 1, 0, False
+        divides, literal = False, import_jax().extend.core.Literal
         for equation, repeats in _equations(jaxpr):
             names.append(equation.primitive.name)
             entries = max((getattr(each.aval, "size", 1) for each in equation.outvars), default=1)
             largest = max(largest, entries)
             has_float32 |= any(getattr(each.aval, "dtype", None) == np.float32 for each in equation.invars)
+            divides |= names[-1] in ("div", "pow") and not isinstance(equation.invars[1], literal)
+            divides |= names[-1] == "integer_pow" and equation.params["y"] < 0
             if names[-1] == "dot_general":
                 summed = equation.params["dimension_numbers"][0][0]
                 entries *= 1 + prod(equation.invars[0].aval.shape[k] for k in summed) // _PRODUCT_SPEED
             elif names[-1] in ("cholesky", "lu", "eigh", "triangular_solve"):
                 entries *= 1 + equation.invars[0].aval.shape[-1] // _PRODUCT_SPEED
             work += entries * repeats
-        return Size(frozenset(names), largest, work, has_float32)
+        return Size(frozenset(names), largest, work, has_float32, divides)
+
+    @property
+    def may_cancel(self) -> bool:
+        """Whether its derivatives have terms with poles, which may cancel."""
+        return self.divides or not self.operations.isdisjoint(_SINGULAR)
+
+    @property
+    def may_have_poles(self) -> bool:
+        return self.divides or not self.operations <= _WITHOUT_POLES
 
     @property
     def is_elementary(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlap.models.jaxprs import Size, fingerprint, import_jax, on_host, replay
+from tensorlap.models.jaxprs import Size, divisors, fingerprint, import_jax, on_host, replay
 from tensorlap.running.sources import Array, Floats
 
 #: Points and directions are taken in batches that keep each intermediate near this many numbers.
@@ -15,7 +15,7 @@ _BATCH_ENTRIES = 2**17
 _LARGEST_BATCH = 64
 _VALUE_BATCH = 16
 _CALL_ENTRIES = 2**13
-_MOST_ITEMS = 64
+_MOST_ITEMS = 256
 _HESSIAN_ENTRIES = 2**21
 #: XLA's time grows much faster than a program's length. Order 6 of `betaln` has 30,000 operations.
 _LONGEST_COMPILED = 6000
@@ -35,26 +35,32 @@ class Looped:
         jax = import_jax()
         trace = jax.make_jaxpr(function)(constants, item, *rest)
         self._item, result = item.shape, trace.out_avals[0]
+        self.results: int = result.shape[-1]
         self._capacity = int(np.clip(_CALL_ENTRIES // max(item.size, result.size), 1, _MOST_ITEMS))
 
-        def loop(count: Array, constants: list[Array], items: Array, *rest: Array) -> Array:
+        def loop(
+            count: Array, shake: Array | None, constants: list[Array], items: Array, *rest: Array
+        ) -> Array:
             def step(k: Array, results: Array) -> Array:
-                return results.at[k].set(replay(trace.jaxpr, [*trace.consts, *constants, items[k], *rest])[0])
+                inputs = [*trace.consts, *constants, items[k], *rest]
+                return results.at[k].set(replay(trace.jaxpr, inputs, shake)[0])
 
             return jax.lax.fori_loop(0, count, step, jax.numpy.zeros((len(items), *result.shape)))
 
         self._loop = jax.jit(loop)
 
-    def __call__(self, constants: list[Array], points: Floats, *rest: Floats) -> Floats:
+    def __call__(
+        self, constants: list[Array], points: Floats, *rest: Floats, shake: float | None = None
+    ) -> Floats:
         """The result for each point. The last is repeated to fill its item."""
         each = prod(self._item[:-1])
         size = each * self._capacity
 
         def call(part: Floats) -> Floats:
-            padded = np.empty((size, points.shape[1]))
-            padded[: len(part)], padded[len(part) :] = part, part[-1]
+            count, padded = -(-len(part) // each), np.zeros((size, points.shape[1]))
+            padded[: len(part)], padded[len(part) : count * each] = part, part[-1]
             items = padded.reshape(self._capacity, *self._item)
-            results = np.asarray(self._loop(-(-len(part) // each), constants, items, *rest))
+            results = np.asarray(self._loop(count, shake, constants, items, *rest))
             return results.reshape(size, *results.shape[len(self._item) :])[: len(part)]
 
         return np.concatenate([call(points[first : first + size]) for first in range(0, len(points), size)])
@@ -96,11 +102,26 @@ class Kernels:
         return Kernels(lambda *arguments: log(self._run(*arguments)), self._types, self.size)
 
     @cached_property
+    def divisors(self) -> "Kernels":
+        """Of what is 0 at a pole: the reciprocal of each entry, and then all that the program divides by."""
+        jax = import_jax()
+        with jax.enable_x64(True):
+            trace = jax.make_jaxpr(self._run)(self._types[:-1], self._types[-1])
+
+        def run(constants: list[Array], point: Array) -> Array:
+            inputs = [*trace.consts, *constants, point]
+            result, *rest = replay(trace.jaxpr, inputs, also=divisors(trace.jaxpr))
+            return jax.numpy.concatenate([1 / result, *(each.ravel() for each in rest)])
+
+        return Kernels(run, self._types, self.size)
+
+    @cached_property
     def values(self) -> "Looped":
         """From the constants and points, which are taken a batch at a time."""
         point = self._types[-1]
         batch = import_jax().ShapeDtypeStruct((min(self.batch, _VALUE_BATCH), point.size), point.dtype)
-        return Looped(import_jax().vmap(self._run, (None, 0)), self._types[:-1], batch)
+        with import_jax().enable_x64(True):
+            return Looped(import_jax().vmap(self._run, (None, 0)), self._types[:-1], batch)
 
     @cached_property
     def curvature(self) -> "Looped":
@@ -119,15 +140,15 @@ class Kernels:
         return Looped(both, constants, point, jax.ShapeDtypeStruct((point.size,) * 2, point.dtype))
 
     def directional(self, order: int) -> Any:
-        """From the constants, a point and a batch of order - 1 directions: the gradient's derivative."""
+        """From constants, a point, a batch of order - 1 directions and a shake: the gradient's change."""
         jax = import_jax()
         if order not in self._directional:
             trace = self._trace(order)
 
-            def along(constants: list[Array], point: Array, directions: Array) -> Array:
-                return replay(trace.jaxpr, [*trace.consts, *constants, point, *directions])[0]
+            def along(constants: list[Array], point: Array, directions: Array, shake: Array) -> Array:
+                return replay(trace.jaxpr, [*trace.consts, *constants, point, *directions], shake)[0]
 
-            kernel = jax.vmap(along, (None, None, 0))
+            kernel = jax.vmap(along, (None, None, 0, None))
             self._directional[order] = jax.jit(kernel) if len(trace.eqns) <= _LONGEST_COMPILED else kernel
         return self._directional[order]
 
@@ -145,8 +166,12 @@ class Kernels:
                 functions.append(next_order(functions[-1], point))
             return jax.numpy.stack([function(point) for function in functions[1:]])
 
+        def shaken(constants: list[Array], point: Array, shake: Array) -> Array:
+            trace = jax.make_jaxpr(stacked)(constants, point)
+            return replay(trace.jaxpr, [*trace.consts, *constants, point], shake)[0]
+
         if highest not in self._rowwise:
-            self._rowwise[highest] = jax.jit(stacked)
+            self._rowwise[highest] = jax.jit(shaken)
         return self._rowwise[highest]
 
     def _scalar(self, constants: list[Array], point: Array) -> Array:

@@ -182,7 +182,7 @@ def _by_levels(surfaces: _Surfaces, value: Callable[[Floats], Floats]) -> tuple[
     total = np.log(np.trapezoid(np.exp(curve), u))
     own = peak.corrections(Series.LOG_INTEGRAL, count)[:, 0]
     variation = np.sqrt(weights @ changes[:, -1] ** 2 / weights.sum()) if count else 0
-    is_complete = np.exp(terms[[0, -1], 0]).max() < _UNREACHED
+    is_complete = np.exp(log_density[[0, -1]] - total).max() < _UNREACHED
     is_consistent = not count or abs(total - own.sum()) < _DISAGREEMENT + abs(own[-1]) / 2
     return marginal, bool(is_complete and is_consistent and variation < _VARIATION)
 
@@ -240,10 +240,7 @@ def of_parameter(group: Group, column: int, choice: Choice) -> Outcome:
 
 
 def of_function(quantity: Quantity, choice: Choice) -> Outcome:
-    peak = quantity.peak
-
-    def at(z: Floats) -> Floats:
-        return quantity.values(peak.points(z[:, None]))[:, 0]
+    peak, at = quantity.peak, quantity.at
 
     def by_levels() -> tuple[Marginal | None, bool]:
         try:

@@ -112,7 +112,7 @@ def _check_level(
 
 def _approach(block: Blocks, point: Floats) -> Floats:
     """A trust region, which copes with any curvature, until Newton steps can take over."""
-    energy, radius, scale = block.energy(point)[0], 1.0, None
+    energy, radius, scale, is_quadratic = block.energy(point)[0], 1.0, None, True
     with suppress(TensorlapError):  # Newton steps will name the cause.
         for _ in range(_MOST_APPROACHES):
             (gradient,), (hessian,) = block.slope(point)
@@ -123,6 +123,13 @@ def _approach(block: Blocks, point: Floats) -> Floats:
             slopes = gradient / scale @ vectors
             if (values[0] > 0 and slopes**2 @ (1 / values) < 1) or not np.linalg.norm(slopes) > 1e-4:
                 break
+            # Where the quadratic model holds over its own whole step, there is no need to creep.
+            if values[0] > 0 and is_quadratic:
+                trial, hoped = point - vectors @ (slopes / values) / scale, slopes**2 @ (1 / values) / 2
+                gain = energy - block.energy(trial)[0]
+                if is_quadratic := abs(gain - hoped) < hoped / 5:
+                    point, energy = trial, energy - gain
+                    continue
             # The best steps of ever shorter lengths, from which each radius takes the first that fits.
             moves = -slopes / (values - min(values[0], 0) + np.linalg.norm(slopes) / radius * _DAMPINGS)
             moves = moves[np.linalg.norm(moves, axis=1) <= radius]

@@ -1,6 +1,7 @@
 """The expansion of a group of blocks about their modes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from tensorlap.errors import TensorlapError
 from tensorlap.models.arguments import shown
 from tensorlap.models.density import Blocks, Indices
 from tensorlap.models.formulas import Series, log_leading
-from tensorlap.models.mode import flat_direction
+from tensorlap.models.mode import find_mode, flat_direction
 from tensorlap.models.newton import newton
+from tensorlap.models.plateaus import plateaus
 from tensorlap.models.rivals import Mode, other_modes
 from tensorlap.models.slices import Slices
 from tensorlap.running.sources import Floats
@@ -57,6 +59,8 @@ class Rival(NamedTuple):
     centre: Floats
     basis: Floats
     log_mass: float
+    #: It may instead be a plateau.
+    is_mode: bool = True
 
 
 class Peak:
@@ -175,21 +179,29 @@ class Peak:
 
     def refuse_improper(self, *lines: Slices) -> None:
         for block in np.flatnonzero(np.vstack([each.improper for each in lines]).any(axis=0))[:1]:
-            raise TensorlapError(
-                f"the posterior is improper: it has a local mode at {shown(self.mode[block])}, but far from "
-                "there the density does not fall fast enough to have an integral. Use a proper prior, or "
-                "return -inf outside the range that you mean"
-            )
+            raise _improper(self.mode[block])
 
     @cached_property
     def rivals(self) -> list[Rival]:
         if self.blocks.convex or self.count > 1:
             return []
-        rivals = []
-        for point, axes in other_modes(self.blocks, Mode(self.mode[0], self.basis[0])):
-            basis = np.linalg.solve(self.basis[0], axes)
-            log_mass = self.energy - self.blocks.energy(point[None]) + np.linalg.slogdet(basis)[1]
-            rivals.append(Rival(np.linalg.solve(self.basis[0], point - self.mode[0]), basis, log_mass.item()))
+        mode, rivals = Mode(self.mode[0], self.basis[0]), []
+        inverse: Floats = np.linalg.inv(mode.basis).astype(np.float64)
+
+        def add(place: Mode, log_mass: float, is_mode: bool) -> None:
+            centre, basis = inverse @ (place.point - mode.point), inverse @ place.basis
+            rivals.append(Rival(centre, basis, float(log_mass - np.linalg.slogdet(mode.basis)[1]), is_mode))
+
+        for other in other_modes(self.blocks, mode):
+            height = (self.energy - self.blocks.energy(other.point[None])).item()
+            add(other, height + np.linalg.slogdet(other.basis)[1], is_mode=True)
+        # With one parameter, the only line has seen any plateau.
+        for plateau in plateaus(self.blocks, mode) if self.dimension > 1 else ():
+            if plateau.is_endless:
+                raise _improper(mode.point)
+            centre = inverse @ (plateau.place.point - mode.point)
+            if all(np.linalg.norm(np.linalg.solve(each.basis, centre - each.centre)) > 2 for each in rivals):
+                add(plateau.place, plateau.log_mass, is_mode=False)
         return rivals
 
     @cached_property
@@ -197,3 +209,26 @@ class Peak:
         """Whether the other modes that were found are too light and too near to move the moments."""
         pull = sum(np.exp(rival.log_mass) * (1 + rival.centre @ rival.centre) for rival in self.rivals)
         return bool(pull < NEGLIGIBLE_SHIFT)
+
+
+def _improper(mode: Floats) -> TensorlapError:
+    return TensorlapError(
+        f"the posterior is improper: it has a local mode at {shown(mode)}, but far from there the density "
+        "does not fall fast enough to have an integral. Use a proper prior, or return -inf outside the range "
+        "that you mean"
+    )
+
+
+def find_peak(blocks: Blocks, start: Floats, names: Sequence[str]) -> Peak:
+    """Where the derivatives lose digits, it searches again with mended ones, which cost more."""
+    careful = blocks.careful()
+    try:
+        peak = Peak.at(blocks, find_mode(blocks, start, names))
+    except TensorlapError:
+        if careful is not blocks:
+            with suppress(TensorlapError):
+                return Peak.at(careful, find_mode(careful, start, names))
+        raise
+    if careful is blocks or blocks.is_sound(peak.mode, peak.basis):
+        return peak
+    return Peak.at(careful, find_mode(careful, peak.mode, names))

@@ -11,7 +11,9 @@ from tensorlap.running.sources import Floats
 #: How many standard deviations away the searches start.
 _SCATTER = np.array([4, 10, 25, 60])
 _MOST_STEPS = 30
-_STRIDES = np.array([0.03, 0.2, 1, 2.5, 6, 15])
+#: A search stops this near a known mode, where the draws see whatever else there is.
+_HOME = 2
+_STRIDES = np.array([0.03, 0.08, 0.2, 0.35, 0.6, 1, 1.5, 2.5, 6, 15])
 #: With this many, there are likely to be more.
 MOST_MODES = 12
 
@@ -79,15 +81,15 @@ def _scout(copies: _Copies, points: Floats, known: list[Mode]) -> None:
     energy = copies.energy(points)
     inverses = [np.linalg.inv(basis) for _, basis in known]
 
-    def is_new(at: Floats) -> Floats:
+    def is_new(at: Floats, apart: float = 1) -> Floats:
         distances = [
             np.linalg.norm((at - mode.point) @ each.T, axis=-1) for mode, each in zip(known, inverses)
         ]
-        return np.min(distances, axis=0) > 1
+        return np.min(distances, axis=0) > apart
 
     going = np.isfinite(energy)
     for _ in range(_MOST_STEPS):
-        going &= is_new(points)
+        going &= is_new(points, _HOME)
         if not going.any():
             return
         before, energy = points[going], energy[going]

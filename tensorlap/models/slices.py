@@ -7,7 +7,6 @@ comparing the two shows what the series misses: heavy tails, a boundary, a kink,
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import logsumexp
 
 from tensorlap.running.sources import Floats
 
@@ -19,6 +18,7 @@ _END = 24
 _HORIZON = 96
 #: An energy that has risen this far leaves no mass beyond.
 _NEGLIGIBLE = 40
+_SKIP = 5
 _PIECE = 2**22
 #: Far out, a function that changes by this much over a minute step has lost its digits.
 _NOISE = 1e-4
@@ -50,18 +50,23 @@ class Slices:
         self._end = int(_END / spacing)
         #: Shape (m, B): whether the density falls too slowly along the line to have an integral.
         self.improper = np.zeros(directions.shape[:2], bool)
-        walk = self._walk_convex if convex else self._walk
-        left, right = walk(-z, core), walk(z, core)
+        if convex:
+            left, right = self._walk_convex(-z, core), self._walk_convex(z, core)
+        else:
+            near = self._both_ways(z[: self._end], core)
+            left, right = self._walk(-z, near[0], core), self._walk(z, near[1], core)
         kept = np.concatenate([-t[: len(left)][::-1], [0], t[: len(right)]])
         #: The grid, in standard deviations.
         self.nodes = STRETCH * np.sinh(kept / STRETCH)
         widths = spacing * np.cosh(kept / STRETCH) / np.sqrt(2 * np.pi)
         rises = np.concatenate([left[::-1], np.zeros_like(left[:1]), right])
         log_masses = np.log(widths)[:, None, None] - rises
+        masses = np.exp(log_masses - (top := log_masses.max(axis=0)))
+        totals = masses.sum(axis=0)
         #: Shape (m, B): the log of each line's integral, less its plain Laplace approximation.
-        self.gap: Floats = logsumexp(log_masses, axis=0)
+        self.gap: Floats = top + np.log(totals)
         #: Shape (nodes, m, B): each line's posterior, summing to 1.
-        self.weights: Floats = np.exp(log_masses - self.gap)
+        self.weights: Floats = masses / totals
         # The rule cannot tell where between two nodes the support ends.
         edges = np.diff(np.isfinite(log_masses), axis=0)
         #: Shape (m, B): the error of `gap` that a boundary causes.
@@ -71,10 +76,22 @@ class Slices:
         return self._centre + z[:, None, None, None] * self.directions
 
     def _rise(self, z: Floats) -> Floats:
-        pieces = np.array_split(z, min(len(z), 1 + len(z) * self.directions.size // _PIECE))
+        size = max(1, _PIECE // self.directions.size)
+        pieces = [z[first : first + size] for first in range(0, len(z), size)]
         rise = np.concatenate([self._energy(self.points(piece)) for piece in pieces]) - self._base
         rise -= self._power * np.log(np.maximum(np.abs(z), 1))[:, None, None]
         return np.where(np.isfinite(rise), rise, np.inf)
+
+    def _both_ways(self, z: Floats, core: int) -> Floats:
+        """Past the core, a few nodes stand for all, if the energy at them is high and only rises."""
+        sides, nodes = np.array([-z, z]), np.arange(len(z))
+        is_taken = (nodes < core) | (nodes % _SKIP == nodes[-1] % _SKIP)
+        shape = (2, -1, *self.directions.shape[:2])
+        taken = self._rise(sides[:, is_taken].ravel()).reshape(shape)
+        rise = taken[:, np.cumsum(is_taken) - is_taken]
+        if not (taken[:, core:] >= np.maximum(taken[:, core - 1 : -1], _NEGLIGIBLE)).all():
+            rise[:, ~is_taken] = self._rise(sides[:, ~is_taken].ravel()).reshape(shape)
+        return rise
 
     def _walk_convex(self, z: Floats, core: int) -> Floats:
         pieces = []
@@ -84,14 +101,14 @@ class Slices:
                 break
         return np.concatenate(pieces)
 
-    def _walk(self, z: Floats, core: int) -> Floats:
-        rise = self._rise(z[: self._end])
+    def _walk(self, z: Floats, rise: Floats, core: int) -> Floats:
+        """Goes on from the `rise` at the nearer nodes, if there is reason to."""
         if rise[-1].min() < _NEGLIGIBLE:
             rise = np.concatenate([rise, self._rise(z[self._end :])])
         z, tail = z[: len(rise)], rise[core:]
         # Differences of huge terms, such as gammaln(a + y) - gammaln(a), can fake a second mode.
         heavy = np.flatnonzero(tail.min(axis=(1, 2)) < _NEGLIGIBLE)
-        if len(heavy):
+        if len(heavy) and not (np.diff(np.minimum(rise[core - 1 :], 2 * _NEGLIGIBLE), axis=0) >= 0).all():
             jitter = np.abs(self._rise(z[core + heavy] * (1 + _MINUTE)) - tail[heavy])
             noisy = np.zeros(tail.shape, bool)
             noisy[heavy] = jitter > _NOISE * np.maximum(1, _NOISE * np.abs(tail[heavy]))
