@@ -1,7 +1,6 @@
 """The text of one marked equation, as the notation reads it, and its statements."""
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
 from tensorlap.errors import Source, Span, TensorlapError
@@ -125,7 +124,7 @@ class Display:
             if len(sides) > 1:
                 label = self._mark.label or next(iter(own), None)
                 title = [Node("STRING", claim.span, text=label)] if label else []
-                found.append(replace(claim, children=(*title, *sides)))
+                found.append(claim._replace(children=(*title, *sides)))
         return found
 
 

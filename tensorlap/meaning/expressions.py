@@ -1,7 +1,6 @@
 """Gives each node of an expression its value."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
 from math import factorial, inf
 
@@ -68,10 +67,10 @@ class Reader(Operators):
                 term = self.value(child)
             terms.append(term.giving(-term.polynomial) if negative else term)
             negative = False
-        return replace(added(terms, node.span), span=node.span)
+        return added(terms, node.span)._replace(span=node.span)
 
     def _group(self, node: Node) -> Value:
-        return replace(self._expression(node.children[0]), span=node.span)
+        return self._expression(node.children[0])._replace(span=node.span)
 
     def _term(self, node: Node) -> Value:
         *factors, last = node.children
@@ -99,14 +98,14 @@ class Reader(Operators):
             factors.append(factor.giving(-factor.polynomial) if negative else factor)
             if sums:
                 break
-        return replace(multiplied(factors, span), span=span)
+        return multiplied(factors, span)._replace(span=span)
 
     def _summation(self, node: Node, rest: Sequence[Node]) -> Value:
         if not rest or rest[0].kind in ("times", "over"):
             raise TensorlapError("`sum` must be followed by the product that it sums", node.span)
         span = node.span.to(rest[-1].span)
         if self.scope.is_one_dimensional:
-            node = replace(node, lower=tuple(i for i in node.lower if self.scope.range_of(i) != PARAMETERS))
+            node = node._replace(lower=tuple(i for i in node.lower if self.scope.range_of(i) != PARAMETERS))
         inside = self._under(self.bound.union(node.lower))._product(rest, span)
         for index in node.lower:
             if index not in inside.rows or node.lower.count(index) > 1:
@@ -114,7 +113,7 @@ class Reader(Operators):
                 raise TensorlapError(f"this sums over `{index}`, but {fault}", node.span)
         polynomial = bracketed(inside.polynomial).summed({index: inside.rows[index] for index in node.lower})
         rows = {index: range_ for index, range_ in inside.rows.items() if index not in node.lower}
-        return replace(inside, polynomial=polynomial, rows=rows)
+        return inside._replace(polynomial=polynomial, rows=rows)
 
     def _fraction(self, node: Node) -> Value:
         above, below = map(self.value, node.children)
@@ -130,7 +129,7 @@ class Reader(Operators):
             # A negative base has a power too, wherever the exponent is whole. This is only about the others.
             log = logarithm(scalar(base, "the base of this power"))
             provisos = {each._replace(is_proviso=True) for each in log.conditions - base.conditions}
-            product = multiplied([exponent, replace(log, conditions=base.conditions | provisos)], node.span)
+            product = multiplied([exponent, log._replace(conditions=base.conditions | provisos)], node.span)
             return product.giving(operations.function("exp", product.polynomial))
         if max(abs(number.numerator), number.denominator) > limits.EXPONENT:
             raise TensorlapError(f"this exponent is past the limit of {limits.EXPONENT}", exponent.span)
@@ -170,8 +169,8 @@ class Reader(Operators):
                 bottom.span,
             )
         falling = product_of([ONE, *(top.polynomial - ONE.scaled(k) for k in range(int(count)))])
-        return replace(
-            top, polynomial=falling.scaled(Fraction(1, factorial(int(count)))), span=node.span, blank=False
+        return top._replace(
+            polynomial=falling.scaled(Fraction(1, factorial(int(count)))), span=node.span, blank=False
         )
 
     def _reference(self, node: Node) -> Value:
@@ -196,7 +195,7 @@ class Reader(Operators):
             return self._cumulant(node)
         if node.text.lower() in ("cov", "var"):
             return self._covariance(node)
-        value = replace(self.value(node.children[0]), span=node.span, blank=False)
+        value = self.value(node.children[0])._replace(span=node.span, blank=False)
         value = scalar(value, f"the argument of `{node.text}`")
         if node.text == "sqrt":
             return self._raised(value, Fraction(1, 2), node.span)
@@ -217,4 +216,4 @@ class Reader(Operators):
                 "`Cov(X_i, X_j)` for the matrix, and `Cov(X_i, X_i)` for its trace",
                 node.span,
             )
-        return self._cumulant(replace(node, children=(node.children[0], node.children[-1])))
+        return self._cumulant(node._replace(children=(node.children[0], node.children[-1])))

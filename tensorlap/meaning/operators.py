@@ -4,7 +4,6 @@ matrices.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -51,12 +50,12 @@ class Operators(ABC):
 
     def _averaged(self, node: Node) -> Value:
         """`E[...]` or `mean[...]`."""
-        value = replace(self.value(node.children[0]), span=node.span)
+        value = self.value(node.children[0])._replace(span=node.span)
         refuse_nothing_random(node, self.scope)
         binding = substitution.Binding(value.polynomial, with_sample=node.text == "E")
         average = substitution.expect if node.text == "E" else substitution.average
-        return replace(
-            value, polynomial=average(value.polynomial, binding), conditions=mapped(value.conditions, binding)
+        return value._replace(
+            polynomial=average(value.polynomial, binding), conditions=mapped(value.conditions, binding)
         )
 
     def _cumulant(self, node: Node) -> Value:
@@ -84,7 +83,7 @@ class Operators(ABC):
         )
         value = joined(cumulant, node.span, free, parts)
         binding = substitution.Binding(total(part.polynomial for part in parts), with_sample=True)
-        return replace(value, conditions=mapped(value.conditions, binding))
+        return value._replace(conditions=mapped(value.conditions, binding))
 
     # ---- Matrices
 
@@ -175,7 +174,7 @@ class Operators(ABC):
                 )
             raise TensorlapError(f"a step needs one free index over `d`, but this has {found}", step.span)
         move = partial(substitution.shift, step=step.polynomial.renamed(dict.fromkeys(step.free, FIRST)))
-        operand = replace(operand, conditions=mapped(operand.conditions, move))
+        operand = operand._replace(conditions=mapped(operand.conditions, move))
         return joined(move(operand.polynomial), node.span, operand.free, [operand, step])
 
     # ---- Inputs and orders
@@ -193,8 +192,8 @@ class Operators(ABC):
         refuse_loose_vector(operand, "`replace`", node.span, tuple(images))
         put = partial(substitution.replace, rules=images)
         conditions |= mapped(operand.conditions, put)
-        return replace(
-            operand, polynomial=put(operand.polynomial), span=node.span, conditions=conditions, varies=varies
+        return operand._replace(
+            polynomial=put(operand.polynomial), span=node.span, conditions=conditions, varies=varies
         )
 
     def _coefficient(self, node: Node) -> Value:
@@ -204,7 +203,7 @@ class Operators(ABC):
         assumed = self.scope.assumptions
         polynomial = coefficients.coefficient(operand.polynomial, self.order(node.children[1]), assumed)
         conditions = of_leading_parts(operand.conditions, assumed)
-        return replace(operand, polynomial=polynomial, span=node.span, conditions=conditions)
+        return operand._replace(polynomial=polynomial, span=node.span, conditions=conditions)
 
 
 def _letters(node: Node) -> list[str]:

@@ -73,7 +73,7 @@ class _Reading:
         return (
             node
             if all(new is old for new, old in zip(children, node.children))
-            else replace(node, children=children)
+            else node._replace(children=children)
         )
 
     # ---- Names that are being declared
@@ -83,25 +83,25 @@ class _Reading:
         plain = reference(name.text, [script for script in name.children if script not in upper], name.span)
         if plain.children or len(upper) > 1:
             raise TensorlapError("a name is declared with one subscript, as in `A_ij`", name.span)
-        return replace(plain, upper=spelling.blocks(upper[0].text, upper[0].span)[0])
+        return plain._replace(upper=spelling.blocks(upper[0].text, upper[0].span)[0])
 
     def _declaring(self, node: Node, in_latex: bool) -> Node:
         name = self.node(node.children[0], in_latex)
         if len(name.upper) == 1 or (name.blocks and not name.upper):
             self._scope.forms.setdefault(name.text, Form(bool(name.upper), name.blocks))
-            name = replace(name, lower=name.upper + name.lower, upper=(), blocks=())
+            name = name._replace(lower=name.upper + name.lower, upper=(), blocks=())
         if node.kind in ("definition", "defined_function") and len(node.children) > 2:
             if not self._is_theta(argument := node.children[1].unwrapped()) or argument.lower:
                 raise TensorlapError(
                     "a definition can be a function only of θ, as in `g(\\theta) = ...`", argument.span
                 )
-            node = replace(node, kind="defined_function", children=node.children[::2])
+            node = node._replace(kind="defined_function", children=node.children[::2])
         reading = self
         if node.kind == "solve":  # Its equation holds the name.
             ranges = tuple(map(self._scope.range_of, name.lower))
             symbols = {name.text: Defined(name.text, name.span, name.lower, ranges), **self._scope.symbols}
             reading = _Reading(node, replace(self._scope, symbols=symbols))
-        return replace(node, children=(name, *(reading.node(child, in_latex) for child in node.children[1:])))
+        return node._replace(children=(name, *(reading.node(child, in_latex) for child in node.children[1:])))
 
     # ---- Products
 
@@ -112,7 +112,7 @@ class _Reading:
         items = self._with_operands(self._without_arguments(items))
         if len(items) == len(term.children) and all(new is old for new, old in zip(items, term.children)):
             return term
-        refuse_ambiguous(term := replace(term, children=tuple(items)))
+        refuse_ambiguous(term := term._replace(children=tuple(items)))
         return term
 
     def _refuse_mark_after_arguments(self, name: Node, power: Node) -> None:
@@ -141,7 +141,7 @@ class _Reading:
                         "it is unclear where this divisor ends. Put it in brackets", item.span
                     )
                 return [
-                    replace(item, span=item.span.to(first.span), children=(*item.children[:-1], first)),
+                    item._replace(span=item.span.to(first.span), children=(*item.children[:-1], first)),
                     *rest,
                 ]
             case "reference":
@@ -157,7 +157,7 @@ class _Reading:
                 span = item.span._replace(start=base.span.start)
                 return [
                     *rest,
-                    self._power(replace(item, span=span, children=(base, *item.children[1:])), in_latex),
+                    self._power(item._replace(span=span, children=(base, *item.children[1:])), in_latex),
                 ]
             case "call" if item.text in CALL_WORDS and item.text in self._scope.symbols:
                 # A declared name always wins: in a file with its own `mean`, `mean (x)` is a product.
@@ -207,10 +207,10 @@ class _Reading:
                 if name.text in ("E", "O"):
                     called = Node("call", whole, bracket.children, name.text)
                 elif bracket.kind == "arguments" or self._is_called_at_theta(name, bracket):
-                    called = replace(name, span=whole)
+                    called = name._replace(span=whole)
                 if called:
-                    raised = replace(
-                        item, span=name.span.to(item.span), children=(called, *item.children[1:])
+                    raised = item._replace(
+                        span=name.span.to(item.span), children=(called, *item.children[1:])
                     )
                     kept[-1] = _with_operand(kept[-1], called if item is bracket else raised)
                     continue
@@ -260,8 +260,8 @@ class _Reading:
                 operand = Node("term", taken[0].span.to(taken[-1].span), tuple(taken))
                 self._refuse_longer_reach(operator, operand, later[::-1])
                 kind = "derivative" if operator.text == "D" else "call"
-                applied = replace(
-                    operator, kind=kind, span=operator.span.to(operand.span), children=(operand,)
+                applied = operator._replace(
+                    kind=kind, span=operator.span.to(operand.span), children=(operand,)
                 )
                 item = _with_operand(item, self._call(applied) if kind == "call" else applied)
             later.append(item)
@@ -296,7 +296,7 @@ class _Reading:
     def _call(self, call: Node) -> Node:
         inside = call.children[0].unwrapped()
         if call.text == "log" and (inside.kind, inside.text) == ("call", "det") and len(call.children) == 1:
-            return replace(inside, span=call.span, text="logdet")
+            return inside._replace(span=call.span, text="logdet")
         symbol = self._scope.symbols.get(inside.text) if inside.kind == "reference" else None
         if (
             call.text in ("det", "logdet")
@@ -306,8 +306,8 @@ class _Reading:
         ):
             rows = [letter for letter, over in self._scope.rows.items() if over == symbol.ranges[0]]
             letter = rows[0] if rows else _ANY_INDEX
-            return replace(
-                call, children=(replace(inside, lower=(f"{letter}01", f"{letter}02")), *call.children[1:])
+            return call._replace(
+                children=(inside._replace(lower=(f"{letter}01", f"{letter}02")), *call.children[1:])
             )
         return call
 
@@ -332,7 +332,7 @@ class _Reading:
         ) and "e" not in self._scope.symbols:
             signed = Node("expression", exponent.span, (*sign, Node("term", exponent.span, (exponent,))))
             return Node("call", power.span, (signed,), "exp")
-        return replace(power, children=(base, *sign, exponent))
+        return power._replace(children=(base, *sign, exponent))
 
     # ---- Derivatives
 
@@ -345,7 +345,7 @@ class _Reading:
         order = exponent.unwrapped()
         if is_flat and order.kind == "NUMBER" and order.text.isdigit():
             if base.kind == "reference":
-                return replace(base, span=power.span, primes=base.primes + _order(order))
+                return base._replace(span=power.span, primes=base.primes + _order(order))
             return Node("derivative", power.span, (base,), lower=(_ANY_INDEX,) * _order(order))
         # In one dimension `h^{(k)}` is the k-th derivative, and not the one along the index k.
         if (
@@ -450,7 +450,7 @@ class _Reading:
                         f"the ranges differ, declare `index {index} in {name}`",
                         end.span,
                     )
-        return replace(node, children=()) if node.children else node
+        return node._replace(children=()) if node.children else node
 
 
 def _refuse_unseen_brackets(group: Node, matters: bool) -> None:
@@ -519,4 +519,4 @@ def _operand(item: Node) -> Node:
 def _with_operand(item: Node, operand: Node) -> Node:
     if item.kind not in ("times", "over"):
         return operand
-    return replace(item, span=item.span.to(operand.span), children=(*item.children[:-1], operand))
+    return item._replace(span=item.span.to(operand.span), children=(*item.children[:-1], operand))

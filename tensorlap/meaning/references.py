@@ -1,7 +1,6 @@
 """The value of a name with its indices."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from tensorlap.algebra import operations
@@ -22,7 +21,7 @@ def indexed(value: Value, indices: Sequence[str], scope: Scope, bound: frozenset
     """The value with these indices. Rows, and the letters that an enclosing sum has `bound`, are not free."""
     ranges = {index: scope.range_of(index) for index in indices}
     if scope.is_one_dimensional:
-        return replace(value, rows={i: range_ for i, range_ in ranges.items() if range_ != PARAMETERS})
+        return value._replace(rows={i: range_ for i, range_ in ranges.items() if range_ != PARAMETERS})
     rows = {i: range_ for i, range_ in ranges.items() if range_ != PARAMETERS or i in bound}
     free = tuple([index for index in indices if index not in rows])
     return Value(value.polynomial, value.span, free, rows, value.conditions, value.varies)

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import islice
 
@@ -43,7 +42,7 @@ class Scripts:
         known = self.symbol(node.text) or node.text in ("delta", "e")
         if not scripts:
             names = self._names(node.text) if in_latex and not known else [node.text]
-            last = self._in_form(replace(node, text=names[-1]) if names[1:] else node)
+            last = self._in_form(node._replace(text=names[-1]) if names[1:] else node)
             return [*(Node("reference", node.span, text=name) for name in names[:-1]), last]
         names = self._names(node.text) if not known else [node.text]
         leading = [Node("reference", node.span, text=name) for name in names[:-1]]
@@ -79,7 +78,7 @@ class Scripts:
                 elif script.text[1:].isalnum() and len(script.text) <= limits.SLOTS:
                     for cut in range(2, len(script.text)):
                         end = script.span.start + cut
-                        own = replace(script, text=script.text[:cut], span=script.span._replace(end=end))
+                        own = script._replace(text=script.text[:cut], span=script.span._replace(end=end))
                         place = Span(span.source, start, end)
                         for factor in self._if_it_fits(name, [*scripts[first:last], own], place):
                             following = spelling.name(script.text[cut:], script.span)
@@ -109,7 +108,8 @@ class Scripts:
     def _scripted(self, name: str, scripts: Sequence[Node], span: Span, primes: int = 0) -> Node:
         upper = [script for script in scripts if script.kind == "SUPERSCRIPT"]
         node = reference(name, [script for script in scripts if script.kind != "SUPERSCRIPT"], span)
-        node = replace(node, primes=node.primes + primes)
+        if primes:
+            node = node._replace(primes=node.primes + primes)
         if node.children or len(upper) > 1:
             raise TensorlapError(
                 "this name has two subscripts or two superscripts. Put a space between factors, as in `b_i "
@@ -121,7 +121,7 @@ class Scripts:
         [script] = upper
         symbol = self.symbol(node.text)
         if node.text == "delta" and node.lower:
-            return replace(node, lower=node.lower + spelling.blocks(script.text, script.span)[0])
+            return node._replace(lower=node.lower + spelling.blocks(script.text, script.span)[0])
         has_slots = node.text == "delta" or (symbol and (symbol.any_rank or symbol.ranges))
         if has_slots and (indexed := self._with_upper(node, script)):
             return indexed
@@ -156,8 +156,8 @@ class Scripts:
                     f"power. Use another letter for the index, or write `({node.text}^i)^({name})`",
                     node.span,
                 )
-            return self._in_form(replace(node, lower=indices + node.lower), is_raised=True)
-        return replace(node, upper=indices, blocks=blocks) if len(indices) == 2 and not node.lower else None
+            return self._in_form(node._replace(lower=indices + node.lower), is_raised=True)
+        return node._replace(upper=indices, blocks=blocks) if len(indices) == 2 and not node.lower else None
 
     def _in_form(self, node: Node, is_raised: bool = False) -> Node:
         """An index that is moved up or down, or a comma that is left out, often marks another array."""
@@ -172,7 +172,7 @@ class Scripts:
                 "be another array. If it is, give it a name of its own",
                 node.span,
             )
-        return replace(node, blocks=())
+        return node._replace(blocks=())
 
     def _is_exponent(self, script: Node) -> bool:
         try:

@@ -162,7 +162,7 @@ class _Statements(Declarations):
                 spread.span,
             )
         if ranges[0] != PARAMETERS:  # A mean that lacks the row index is the same in every row.
-            mean = replace(mean, rows={**mean.rows, name.lower[0]: ranges[0]})
+            mean = mean._replace(rows={**mean.rows, name.lower[0]: ranges[0]})
         vector = Normal(ranges, (0,), covariance, name.text, self._in_slots(name, mean))
         definite = Condition("definite", covariance.renamed({ROW: FIRST, COLUMN: SECOND}), ranges[0])
         conditions = mean.conditions | spread.conditions | {definite}

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import NamedTuple
 
 from tensorlap.algebra import operations
 from tensorlap.algebra.conditions import Condition, Conditions, Requirement
@@ -11,14 +12,13 @@ from tensorlap.algebra.polynomial import Monomial, Polynomial, Rational, bracket
 from tensorlap.errors import Span, TensorlapError
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(NamedTuple):
     polynomial: Polynomial
     span: Span
     #: Each occurrence of an index that the summation convention governs.
     free: tuple[str, ...] = ()
     #: The range of each index that only `sum` sums: rows, and letters bound by an enclosing `sum`.
-    rows: Mapping[str, str] = field(default_factory=dict)
+    rows: Mapping[str, str] = MappingProxyType({})
     conditions: Conditions = frozenset()
     #: Whether there is a function of θ in it, even one that cancels.
     varies: bool = False
@@ -30,12 +30,12 @@ class Value:
         return {**dict.fromkeys(self.free, PARAMETERS), **self.rows}
 
     def giving(self, polynomial: Polynomial) -> "Value":
-        return replace(self, polynomial=polynomial)
+        return self._replace(polynomial=polynomial)
 
     def requiring(self, requirement: Requirement, subject: Polynomial) -> "Value":
         if subject.as_number() is not None:
             return self
-        return replace(self, conditions=self.conditions | {Condition(requirement, subject)})
+        return self._replace(conditions=self.conditions | {Condition(requirement, subject)})
 
 
 def joined(polynomial: Polynomial, span: Span, free: Sequence[str], parts: Sequence[Value]) -> Value:
@@ -67,7 +67,7 @@ def closed(value: Value) -> Value:
             )
     twice = {index: PARAMETERS for index, count in counts.items() if count == 2}
     free = tuple(index for index in value.free if index not in twice)
-    return replace(value, polynomial=bracketed(value.polynomial).summed(twice), free=free)
+    return value._replace(polynomial=bracketed(value.polynomial).summed(twice), free=free)
 
 
 def scalar(value: Value, role: str) -> Value:
@@ -104,7 +104,7 @@ def added(terms: Sequence[Value], span: Span) -> Value:
     logs = [Polynomial(filter(_is_constant_function, term.polynomial)) for term in terms]
     rests = [bracketed(term.polynomial - log if log else term.polynomial) for term, log in zip(terms, logs)]
     value = joined(total([*rests, *logs]), span, free, terms)
-    return replace(value, blank=all(term.blank for term in terms))
+    return value._replace(blank=all(term.blank for term in terms))
 
 
 def common_indices(values: Sequence[Value], what: str) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from dataclasses import replace
 from math import factorial
 
 from lark import Token, Tree
@@ -36,21 +35,21 @@ def tree_of(tree: Tree[Token] | Token, source: Source) -> Node:
         case "reference":
             return reference(parts[0].text, parts[1:], span)
         case "group":
-            return replace(node, text="[" if parts[0].text.endswith("\\{") else parts[0].text[-1])
+            return node._replace(text="[" if parts[0].text.endswith("\\{") else parts[0].text[-1])
         case "call" if source.text.startswith("\\sqrt[", span.start):
             raise TensorlapError("write this root as a power, such as `x^(1/3)`", span)
         case "call":
             places = (parts[0].span, parts[1].span.to(span))
             return Node("call", span, node.children[1:], parts[0].text, parts=places)
         case "derivative":
-            return replace(node, children=node.children[2:], lower=_along(parts[1]))
+            return node._replace(children=node.children[2:], lower=_along(parts[1]))
         case "prefix" if parts[0].kind == "PREFIX":
             return Node("prefix", span, text=parts[0].text)
         case "prefix":
             return (
                 Node("prefix", span, text="D", lower=_along(parts[1]))
                 if len(parts) == 2
-                else replace(node, text="D")
+                else node._replace(text="D")
             )
         case "summation":
             return _summation(node)
@@ -95,12 +94,12 @@ def reference(name: str, scripts: list[Node], span: Span) -> Node:
     for script in scripts:
         if script.kind == "PRIMES":
             marks = re.findall(r"\\prime|['′″‴’]", script.text)
-            node = replace(node, primes=node.primes + sum({"″": 2, "‴": 3}.get(mark, 1) for mark in marks))
+            node = node._replace(primes=node.primes + sum({"″": 2, "‴": 3}.get(mark, 1) for mark in marks))
         elif digits := spelling.digits(script.text):
-            node = replace(node, text=name + digits)
+            node = node._replace(text=name + digits)
         else:
             lower, blocks = spelling.blocks(script.text, script.span)
-            node = replace(node, lower=lower, blocks=blocks)
+            node = node._replace(lower=lower, blocks=blocks)
     return node
 
 
@@ -123,7 +122,7 @@ def _bare_name(node: Node) -> Node | None:
 
 def _with_scripts(name: Node, scripts: list[Node], span: Span) -> Node:
     scripted = reference(name.text, scripts, span)
-    return replace(scripted, primes=name.primes + scripted.primes)
+    return scripted._replace(primes=name.primes + scripted.primes)
 
 
 def _is_inverse(power: Node) -> bool:
@@ -140,14 +139,14 @@ def _power(node: Node) -> Node:
     if name and scripts[0].kind == "SUPERSCRIPT":
         return _with_scripts(name, scripts, node.span)
     if scripts[-1].kind != "SUBSCRIPT":
-        return replace(node, children=(name or base, *scripts))
+        return node._replace(children=(name or base, *scripts))
     if not name:
         raise _no_entries(node.span)
-    power = replace(node, children=(name, *scripts[:-1]))
+    power = node._replace(children=(name, *scripts[:-1]))
     base = _with_scripts(name, scripts[-1:], node.span)
     if len(base.lower) == 2 and _is_inverse(power):
-        return replace(base, lower=(), upper=base.lower)
-    return replace(node, children=(base, *scripts[:-1]), text="_")
+        return base._replace(lower=(), upper=base.lower)
+    return node._replace(children=(base, *scripts[:-1]), text="_")
 
 
 def _entry(group: Node, script: Node, span: Span) -> Node:
@@ -158,7 +157,7 @@ def _entry(group: Node, script: Node, span: Span) -> Node:
     if inside.kind == "power" and _is_inverse(inside) and (name := _bare_name(inside.children[0])):
         entry = _with_scripts(name, [script], span)
         if len(entry.lower) == 2:
-            return replace(entry, lower=(), upper=entry.lower)
+            return entry._replace(lower=(), upper=entry.lower)
     raise _no_entries(span)
 
 

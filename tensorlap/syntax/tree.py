@@ -1,13 +1,11 @@
 """The syntax tree."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorlap.errors import Span
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     """A rule or a token of grammar/tlap.lark, named by `kind` as the grammar names it.
 
     Punctuation is dropped. A `reference` is one node: `text` is its name, with `lower` and `upper`
