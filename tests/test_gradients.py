@@ -1,5 +1,6 @@
 """Gradients against central differences along random directions."""
 
+from fractions import Fraction
 from random import Random
 
 import jax
@@ -142,3 +143,31 @@ def test_large_matrices_with_and_without_a_diagonal_block(kind):
 def test_a_large_diagonal_matrix_of_either_sign():
     trace = tl.parse("tensor S_ij symmetric").compile("S^ii")
     assert [trace(S=np.diag([2.0] * 99 + [last])) for last in (2, -2)] == pytest.approx([50, 49])
+
+
+@pytest.mark.parametrize("x", [0.6, 0.6 + 1e-15, 0.6 + 1e-14])
+def test_a_gradient_that_cancels_beside_an_inverse_takes_more_digits(x):
+    formula = tl.parse("scalar x\ntensor H_ij symmetric, v_i").compile("(x - v_i H^ij v_j)^2")
+    _, slopes = formula.gradient(["x", "v", "H"], x=x, H=[[2.0, 1], [1, 3]], v=[1.0, 1])
+    twice, solved = float(2 * (Fraction(x) - Fraction(3, 5))), np.array([0.4, 0.2])
+    np.testing.assert_allclose(slopes["x"], twice, rtol=1e-9)
+    np.testing.assert_allclose(slopes["v"], -2 * twice * solved, rtol=1e-9)
+    np.testing.assert_allclose(slopes["H"], twice * np.outer(solved, solved), rtol=1e-9)
+
+
+def test_a_symmetric_sparse_gradient_keeps_the_stored_entries():
+    formula = tl.parse("tensor P_ij symmetric, u_i, v_i").compile("u_i P_ij v_j")
+    P = sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(4, 4)).tocsr()
+    u, v = np.array([1.0, 0, 2, 3]), np.array([2.0, 0, 1, 5])
+    expected = (np.outer(u, v) + np.outer(v, u))[P.nonzero()] / 2
+    np.testing.assert_allclose(formula.gradient("P", P=P, u=u, v=v)[1]["P"].data, expected)
+    lopsided = sparse.csr_array(([1.0, 0, 1], ([0, 0, 1], [0, 1, 1])))
+    with pytest.raises(tl.TensorlapError, match="on one side of its diagonal"):
+        formula.gradient("P", P=lopsided, u=u[:2], v=v[:2])
+
+
+def test_a_negated_sum_in_a_batch():
+    formula = tl.parse("scalar x, y\ntensor S_ij symmetric").compile("-(x + y) S_ii / (1 + (x + y)^2)")
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 150))
+    _, slopes = formula.gradient(["S", "x", "y"], S=np.ones((150, 3, 3)), x=x, y=y)
+    np.testing.assert_allclose(slopes["x"], 3 * ((x + y) ** 2 - 1) / (1 + (x + y) ** 2) ** 2)

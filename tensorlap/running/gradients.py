@@ -55,7 +55,7 @@ class Gradients:
             if isinstance(self._binding.layouts[head], FactoredArgument):
                 gradient = Factored(found[parts[0].position] if parts[1:] else None, gradient)
             elif parts[0].pattern:
-                gradient = (gradient + gradient.T) / 2 if head.is_edge else gradient
+                gradient = _mirrored(gradient, head) if head.is_edge else gradient
             elif parts[0].position not in self._packed:
                 gradient = _symmetrised(gradient, head.groups)
             if head.entry is None:
@@ -96,6 +96,18 @@ def _unpacking(size: int, rank: int) -> tuple[Array, Array | None]:
     if along is None:
         return unpacking(size, rank), None
     return unions(size, rank - along, along).take(unpacking(size, along), 1), unpacking(size, rank - along)
+
+
+def _mirrored(gradient: Any, head: Input) -> Any:
+    """A sparse matrix, symmetrised in place. SciPy's own sum would drop the entries that are 0."""
+    mirror = gradient.T.tocsr()
+    if (mirror.indptr != gradient.indptr).any() or (mirror.indices != gradient.indices).any():
+        raise TensorlapError(
+            f"`{head}` stores a zero on one side of its diagonal only, where it has no symmetric gradient. "
+            "Store both entries, or call `eliminate_zeros()`"
+        )
+    gradient.data = (gradient.data + mirror.data) / 2
+    return gradient
 
 
 def _symmetrised(array: Array, groups: tuple[int, ...]) -> Array:

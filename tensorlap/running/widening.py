@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorlap.errors import TensorlapError
 from tensorlap.planning.layouts import Argument, FactoredArgument, Layout, SourceArgument
-from tensorlap.planning.nodes import MatrixNode, in_order
+from tensorlap.planning.nodes import Determinant, in_order
 from tensorlap.planning.plan import Task
 from tensorlap.running.evaluator import Evaluator
 from tensorlap.running.sources import Array
@@ -51,13 +51,10 @@ def widened(evaluator: Evaluator, task: Task, arguments: list[Array]) -> list[Ar
     layouts = {head: _dense(layout) for head, layout in binding.layouts.items()}
     wide = evaluator.relative(replace(binding, back_end="decimal", layouts=layouts))
     plan = evaluator.plan(task, True)
-    has_matrices = any(isinstance(node, MatrixNode) for node in in_order(plan.shared + plan.varying))
-    return _run(
-        wide,
-        Task(gradients=() if sparse or has_matrices or not is_on_data else task.gradients),
-        arguments,
-        4 * most,
-    )
+    # Decimals have no kernel for cofactors or lookups, which these gradients need.
+    has_determinant = any(isinstance(node, Determinant) for node in in_order(plan.shared + plan.varying))
+    gradients = () if sparse or has_determinant or not is_on_data else task.gradients
+    return _run(wide, Task(gradients=gradients), arguments, 4 * most)
 
 
 def _run(
