@@ -324,3 +324,29 @@ def test_a_determinant_is_signed_and_may_be_zero(unit):
     ):
         np.testing.assert_allclose(np.float64(determinant(A=np.array(A) * unit)), truth, atol=1e-15)
     assert math.isclose(SCALARS.compile("logdet(Q_ij)")(Q=[[-2, 1], [1, -3]]), math.log(5))
+
+
+@pytest.mark.parametrize(("d", "batch"), [(2, ()), (2, (3,)), (2, (2048,)), (9, ()), (9, (3,)), (20, ())])
+def test_an_underflow_inside_a_cholesky_factor(d, batch):
+    Q, v = np.eye(d), np.zeros(d)
+    Q[:2, :2], v[0] = [[1e70, 1e-258], [1e-258, 1e-258]], 1e70
+    found = SCALARS.compile("Q^ij v_j")(Q=np.broadcast_to(Q, (*batch, d, d)), v=v)
+    np.testing.assert_allclose(found[..., 1], -1)
+
+
+def test_inverses_whose_entries_span_the_whole_range():
+    random, exact, answered = np.random.default_rng(0), np.vectorize(Fraction, [object]), 0
+    formulas = [SCALARS.compile(text) for text in ("Q^ij v_j", "A^ij v_j", "1 + u_i Q^ij v_j")]
+    for d in [2, 3] * 60:
+        units = random.uniform(-150, 150, d)
+        Q = np.triu(10 ** (units[:, None] + units - random.uniform(1, 330, (d, d))), 1)
+        Q = Q + Q.T + np.diag(100**units * random.choice([1, 1, 1, -1], d))
+        u, v = 10 ** random.uniform(-100, 300, (2, 1)) * np.eye(d)[random.integers(d, size=2)]
+        inputs = {"Q": Q, "A": Q, "u": u, "v": v}
+        for formula in formulas:
+            right = np.ravel(formula(**{name: exact(array) for name, array in inputs.items()}))
+            if 1e-300 < (size := max(map(abs, right))) < 1e300:
+                with suppress(tl.TensorlapError):
+                    np.testing.assert_allclose(formula(**inputs), right.astype(float), 0, 1e-3 * float(size))
+                    answered += 1
+    assert answered > 200

@@ -59,7 +59,16 @@ class IntoRange:
     def __call__(self, number: int, node: Node, users: list[Node]) -> Kernel | None:
         def moved(array: Array) -> Array:
             limits = np.finfo(array.dtype)
-            return np.clip(array, -limits.max, limits.max) + limits.smallest_subnormal * self.has_underflowed
+            lost = limits.smallest_subnormal
+            if isinstance(node, nodes.Root) or (isinstance(node, nodes.Invert) and len(node.operands) == 1):
+                # What is lost inside an elimination is then divided by its pivots.
+                is_inverse = isinstance(node, nodes.Invert) or node.inverted
+                gain = np.abs(array).max((0, 1), initial=1) if is_inverse else 1 / array.diagonal().min(-1)
+                for _ in range(2 if isinstance(node, nodes.Invert) else 3 if is_inverse else 1):
+                    lost = lost * np.maximum(gain, 1)
+            elif not self.has_underflowed:
+                lost = 0
+            return np.clip(array, -limits.max, limits.max) + lost
 
         return moved if _is_rounded(node, users) and not isinstance(node, nodes.Read) else None
 

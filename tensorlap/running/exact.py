@@ -16,6 +16,7 @@ from tensorlap.algebra.operations import exact_root
 from tensorlap.algebra.polynomial import Rational
 from tensorlap.errors import TensorlapError
 from tensorlap.planning import nodes
+from tensorlap.running.factoring import pivoting_units
 from tensorlap.running.kernels import BREACHES
 from tensorlap.running.numpy_kernels import NumpyKernels
 from tensorlap.running.script import Code, Kernel, Runner, Script
@@ -103,7 +104,10 @@ class DecimalKernels(ObjectKernels):
         return value ** self.entry(exponent)
 
     def eliminated(self, matrix: Array) -> tuple[list[Any], Array]:
-        return eliminate(matrix, Decimal(1), abs)
+        units = pivoting_units(matrix)
+        scales = np.outer(units, units)
+        pivots, inverse = eliminate(matrix / scales, Decimal(1), abs)
+        return [*pivots, *scales.diagonal()], inverse / scales if all(pivots) else inverse
 
     def finished(self, run: Runner, has_loops: bool) -> Runner:
         def in_context(arguments: Sequence[Array]) -> list[Array]:

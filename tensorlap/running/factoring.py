@@ -25,6 +25,7 @@ _BLOCK = 64
 _BORDERED = 16
 #: Eigenvalues below this many roundings of the largest count as zero.
 _ROUNDINGS = 100
+_DWARFED = 1000
 
 
 def matrices_last(array: Array) -> Array:
@@ -33,6 +34,16 @@ def matrices_last(array: Array) -> Array:
 
 def matrices_first(array: Array) -> Array:
     return array if array.ndim == 2 else np.moveaxis(array, (-2, -1), (0, 1))
+
+
+def reporting_range(kernel: Kernel, array: Array) -> Array:
+    """Neither LAPACK nor Python's floats report an underflow, so the matrix's fourth powers stand in.
+
+    If those are in range, entries of a factor shrink in steps too small to pass over the sizes whose
+    squares underflow, and the gauges square them.
+    """
+    np.square(np.square(array))
+    return kernel(array)
 
 
 def root_kernel(shape: Shape, inverted: bool, dtype: np.dtype[Any]) -> Kernel:
@@ -154,8 +165,21 @@ def sandwich(matrix: Array, root: Array, inverse: Array, middle: Array) -> Array
     return result
 
 
+def pivoting_units(matrices: Array) -> Array:
+    """Pivots are chosen by size, so units must be taken out. A diagonal gives them unless it is dwarfed."""
+    roots = np.sqrt(np.abs(np.einsum("...ii->...i", matrices)))
+    are_units = np.abs(matrices) < _DWARFED * roots[..., None] * roots[..., None, :]
+    return np.where(are_units.all(axis=(-2, -1))[..., None], roots, 1)
+
+
 def inverses(matrices: Array) -> Array:
     """Of matrices in the last two axes."""
+    halves = np.frexp(pivoting_units(matrices))[1]
+    twos = -(halves[..., None] + halves[..., None, :])
+    return np.ldexp(_pivoted_inverses(np.ldexp(matrices, twos)), twos)
+
+
+def _pivoted_inverses(matrices: Array) -> Array:
     try:
         return np.linalg.inv(matrices)
     except np.linalg.LinAlgError:

@@ -54,7 +54,8 @@ class NumpyKernels(Kernels):
                 summed = tuple(axis for axis, label in enumerate(node.subscripts[0]) if label >= node.rank)
                 return Code(f"{script.view(node.operands[0])}.max({summed})")
             case nodes.Root():
-                return script.call(factoring.root_kernel(node.shape, node.inverted, self.dtype), node)
+                root_of = factoring.root_kernel(node.shape, node.inverted, self.dtype)
+                return script.call(partial(factoring.reporting_range, root_of), node)
             case nodes.Invert(operands=(_, root)):
                 if root.rank == 2 and node.size <= _SMALL:
                     return self._dot(node, script.view(root), script.member(script.view(root), "T"), script)
@@ -85,7 +86,7 @@ class NumpyKernels(Kernels):
         return Code(f"{script.view(node.operands[0])}.copy()")
 
     def rough_inverses(self, matrices: Array) -> Array:
-        return factoring.inverses(matrices)
+        return factoring.reporting_range(factoring.inverses, matrices)
 
     def _asked(self, order: int, loops: int, source: Any, *metric: Array) -> Array:
         return self.cast(source.traced(order, loops, *metric) if loops else source[order])
