@@ -24,6 +24,7 @@ from tensorlap.errors import TensorlapError
 from tensorlap.planning.program import Output, Program
 from tensorlap.running.arguments import Interface, as_array, entry_of
 from tensorlap.running.compiled import Compiled
+from tensorlap.running.factoring import unit_diagonal
 from tensorlap.running.foreign import on_host
 from tensorlap.running.sources import Array
 
@@ -126,29 +127,24 @@ def _check_keyed(name: str, cumulants: Mapping[Key, Any], is_likelihood: bool) -
             )
     for key, array in arrays.items():
         _check_twins(name, key, array, tolerance)
-    for order in sorted({sum(key) for key in arrays}) if is_likelihood else ():
-        if keys_of_order(order).keys() <= arrays.keys():
-            for u in _directions(variances, not tolerance):
-                gap = sum(
-                    count * _along(arrays[key], u, order) for key, count in keys_of_order(order).items()
-                )
-                size = 1 + sum(
-                    count * _along(abs(arrays[key]), u, order) for key, count in keys_of_order(order).items()
-                )
-                if np.any(abs(gap) > tolerance * size):
-                    raise _broken_identity(
-                        name,
-                        order,
-                        "Check their signs and axes, or for a wrong model declare a `random function`",
-                    )
+    if not is_likelihood:
+        return
+    for order in sorted({sum(key) for key in arrays}):
+        counts = keys_of_order(order)
+        if not counts.keys() <= arrays.keys():
+            continue
+        for u in _directions(variances, not tolerance):
+            gap = sum(count * _along(arrays[key], u, order) for key, count in counts.items())
+            size = 1 + sum(count * _along(abs(arrays[key]), u, order) for key, count in counts.items())
+            if np.any(abs(gap) > tolerance * size):
+                advice = "Check their signs and axes, or for a wrong model declare a `random function`"
+                raise _broken_identity(name, order, advice)
 
 
 def _is_covariance(matrices: Array, tolerance: float) -> bool:
     if not np.isfinite(matrices).all():
         return True  # The call itself refuses that, and names the entry.
-    roots = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))[..., None]
-    roots[roots == 0] = 1
-    return bool((np.linalg.eigvalsh(matrices / roots / roots.mT) >= -max(tolerance, 1e-9)).all())
+    return bool((np.linalg.eigvalsh(unit_diagonal(matrices)) >= -max(tolerance, 1e-9)).all())
 
 
 def _check_twins(name: str, key: Key, array: Array, tolerance: float) -> None:

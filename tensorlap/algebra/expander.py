@@ -82,9 +82,10 @@ class Expander:
 
     def expand(self, polynomial: Polynomial, limit: Order = inf) -> Polynomial:
         """The polynomial in canonical form, with no moment or expectation left."""
-        for head in operations.innermost_first([polynomial], self._expanded) if limit == inf else ():
-            if not self._is_atom(head):
-                self._cached(head, limit, self._head)
+        if limit == inf:
+            for head in operations.innermost_first([polynomial], self._expanded):
+                if not self._is_atom(head):
+                    self._cached(head, limit, self._head)
         expanded = self._paired(self._polynomial(polynomial, limit), limit)
         if ONE_DIMENSION in self.assumptions and ONE_DIMENSION in expanded.heads:
             expanded = self._polynomial(expanded, limit)  # A sum over an index that a term lacks gave d.

@@ -124,8 +124,9 @@ def components(factors: Sequence[Factor]) -> Iterable[list[int]]:
             component = [start]
             for position in component:
                 for index in factors[position][1]:
-                    for other, _ in ends.pop(index, ()) if isinstance(index, int) else ():
-                        if other not in seen:
-                            seen.add(other)
-                            component.append(other)
+                    if isinstance(index, int):
+                        for other, _ in ends.pop(index, ()):
+                            if other not in seen:
+                                seen.add(other)
+                                component.append(other)
             yield component

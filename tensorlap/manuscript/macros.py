@@ -68,8 +68,9 @@ class Macros:
         """Braces may be a group, or the argument of a command that runs what is in them."""
         if len(self._known.maps) > 1:
             inner = self._known.maps.pop(0)
-            for name, macro in inner.items() if not is_certain else ():
-                self._set(name, macro, is_certain=False)
+            if not is_certain:
+                for name, macro in inner.items():
+                    self._set(name, macro, is_certain=False)
 
     def _set(self, name: str, macro: _Macro, is_certain: bool) -> None:
         is_clear = is_certain or self._known.get(name, macro).meaning == macro.meaning
@@ -104,8 +105,9 @@ class Macros:
         name = f"\\begin{{{name}}}" if command.text in _ENVIRONMENTS else name
         if command.text != "\\providecommand" or not (name in self._known or name[1:] in _OWN):
             self._set(name, macro, is_certain)
-            for scope in self._known.maps if is_global else ():
-                scope[name] = self._known[name]
+            if is_global:
+                for scope in self._known.maps:
+                    scope[name] = self._known[name]
 
     def _read(self, command: Piece, name: str, stream: Stream) -> _Macro:
         macro = _Macro(None)

@@ -50,14 +50,17 @@ def _assumptions(nodes: Sequence[Node], find: Callable[[Node], Module]) -> dict[
         scout.scope.assumptions[ONE_DIMENSION] = 0
     # The expectation of a defined name can be assumed too. Nothing else needs the definitions.
     needs_all = any(node.children[0].unwrapped().kind == "call" for node in assumes)
-    for node in nodes if assumes else ():
-        if node.kind == "use":
-            scout.read(node)
-        elif (
-            node.kind == "assume" or hasattr(Declarations, node.kind) or (needs_all and node.kind != "claim")
-        ):
-            with suppress(TensorlapError):  # It is reported in its turn, when every name is known.
+    if assumes:
+        for node in nodes:
+            if node.kind == "use":
                 scout.read(node)
+            elif (
+                node.kind == "assume"
+                or hasattr(Declarations, node.kind)
+                or (needs_all and node.kind != "claim")
+            ):
+                with suppress(TensorlapError):  # It is reported in its turn, when every name is known.
+                    scout.read(node)
     return scout.scope.assumptions
 
 
