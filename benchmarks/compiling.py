@@ -1,4 +1,4 @@
-"""What compiling costs `tl.laplace`: for a second data set, and for a long program.
+"""What compiling costs `tl.laplace`: for a second data set, a long program and many parameters.
 
 python benchmarks/compiling.py
 
@@ -28,6 +28,20 @@ def timed(work):
 
 def logistic(beta, X, y):
     return jnp.sum(y * (X @ beta) - jax.nn.softplus(X @ beta)) - beta @ beta / 8
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def wide():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 200)) / 7
+    y = random.binomial(1, 1 / (1 + np.exp(-X @ random.normal(size=200) / 2)))
+    report, seconds = timed(lambda: str(laplace(logistic, np.zeros(200), args=(X, y))))
+    print(f"Logistic, 2000 by 200: {seconds:.2f} s, {peak_gigabytes():.2f} GB\n{report}")
+    closed = laplace(tl.glm(X, y, prior_precision=0.25))
+    print(f"From closed forms: {closed.log_integral + 100 * np.log(8 * np.pi):.6f} ± {closed.error:.1e}")
 
 
 def second():
@@ -88,14 +102,14 @@ def hessian(model):
 def long(model):
     y = counts(model)
     report, seconds = timed(lambda: str(laplace(model, TRUE, args=(y,))))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"Runge-Kutta {model.__name__}, `tl.laplace`: {seconds:.2f} s, {peak:.2f} GB\n{report}")
+    print(f"Runge-Kutta {model.__name__}, `tl.laplace`: {seconds:.2f} s, {peak_gigabytes():.2f} GB\n{report}")
 
 
 if __name__ == "__main__":
     parts = [
         second,
         *(partial(part, model) for model in (with_noise, with_crowding) for part in (hessian, long)),
+        wide,
     ]
     if len(sys.argv) > 1:
         parts[int(sys.argv[1])]()

@@ -164,14 +164,14 @@ def nuts():
     exact, sd = map(np.array, zip(*survival_truth()))
     header("Method", "Seconds", "Worst 95% limit, in standard deviations")
     curves = {}
-    for draws in (0, 100_000):
+    for draws in (0, 1000, 10_000, 100_000, 1_000_000):
         child = subprocess.run([sys.executable, __file__, str(draws)], stdout=subprocess.PIPE, check=True)
         seconds, limits, curves[draws] = json.loads(child.stdout)
         error = (np.abs(limits - exact) / sd[:, None]).max()
         row(f"NUTS, {draws:,} draws" if draws else "`fit.summary()`", f"{seconds:.1f}", f"{error:.4f}")
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "intervals"})
     figure, panels = plt.subplots(1, 4, figsize=(10, 2.6), layout="constrained")
-    for panel, name, (pdf, x), histogram in zip(panels, NAMES, curves[0], curves[draws]):
+    for panel, name, (pdf, x), histogram in zip(panels, NAMES, curves[0], curves[100_000]):
         panel.stairs(*histogram, fill=True, color="0.8", label="NUTS")
         panel.plot(x, pdf, label="fit.marginal")
         panel.set(xlabel=name, yticks=[])
