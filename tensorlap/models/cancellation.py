@@ -78,8 +78,9 @@ class Mender:
     def _directions(self, point: Floats) -> Iterator[Floats]:
         """Singularities are usually where one parameter is 0, and moving it alone disturbs the least."""
         scale = np.maximum(np.abs(point), 1)
-        for axis in np.argsort(np.abs(point))[:_MOST_AXES] if self._each_axis and len(point) > 1 else ():
-            yield scale * (np.arange(len(point)) == axis)
+        if self._each_axis and len(point) > 1:
+            for axis in np.argsort(np.abs(point))[:_MOST_AXES]:
+                yield scale * (np.arange(len(point)) == axis)
         yield scale * np.random.default_rng(0).uniform(1, 2, len(point))
 
 

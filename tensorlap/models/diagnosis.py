@@ -1,5 +1,6 @@
 """Holds a peak's series against the integrand: on lines, at draws in the full dimension, at other modes."""
 
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -26,16 +27,21 @@ _WIDTHS = (4.0, 2.5)
 def diagnose(peak: Peak, count: int) -> Diagnosis:
     """Of `count` corrections, at least one."""
     corrections = peak.corrections(Series.LOG_INTEGRAL, count)
-    lines = np.array(Series.LOG_INTEGRAL.corrections(count, h=peak.on_axes(count)))
+    is_probed = not peak.blocks.convex and peak.dimension > 1
+    along, odd = peak.on_axes(count), _least_normal(peak) if is_probed else None
+    if odd is not None:
+        with suppress(OutOfReach):
+            own = on_lines(peak.blocks.along(peak.mode, odd, 2 * count + 2))
+            along = {order: np.concatenate([array, own[order]]) for order, array in along.items()}
+    lines, others = np.split(np.array(Series.LOG_INTEGRAL.corrections(count, h=along)), [peak.dimension], 1)
     misses = _misses(peak.axis_slices, lines).sum(axis=1)
     peak.refuse_improper(peak.axis_slices)
     if not peak.blocks.convex:
         misses = np.maximum(misses, np.logaddexp.reduce([0, *(rival.log_mass for rival in peak.rivals)]))
-    if not peak.blocks.convex and peak.dimension > 1:
+    if odd is not None:
         peak.refuse_improper(peak.rays)
-        misses = np.maximum(
-            misses + _off_the_axes(peak, count) + _far_out(peak, corrections), _at_draws(peak, corrections)
-        )
+        misses += _off_the_axes(peak, odd, others) + _far_out(peak, corrections)
+        misses = np.maximum(misses, _at_draws(peak, corrections))
     interactions = corrections - lines.sum(axis=1)
     return Diagnosis(corrections, interactions, misses, peak.rounding, peak.dimension, peak.is_alone)
 
@@ -82,8 +88,8 @@ def _far_out(peak: Peak, corrections: Floats) -> Floats:
     return np.logaddexp(0, far - np.maximum(near, counted))
 
 
-def _off_the_axes(peak: Peak, count: int) -> Floats:
-    """What the series misses on the line where the density is least normal, as at a boundary or a kink.
+def _least_normal(peak: Peak) -> Floats:
+    """Shape (1, B, d): the line on which the density is least normal, as at a boundary or a kink.
 
     Wide draws find the direction, however little mass it has. Each round is centred on the last one's worst.
     """
@@ -104,15 +110,16 @@ def _off_the_axes(peak: Peak, count: int) -> Floats:
         centred = z - z.mean(axis=0) if direction.any() else z
         direction = 2 * direction + (worst * centred).sum(axis=0) / worst.sum(axis=0) / width
         direction /= np.linalg.norm(direction, axis=1, keepdims=True) + 1e-300
-    line = peak.points(direction[None]) - peak.mode
-    try:
-        along = peak.blocks.along(peak.mode, line, 2 * count + 2)
-    except OutOfReach:
+    return peak.points(direction[None]) - peak.mode
+
+
+def _off_the_axes(peak: Peak, line: Floats, terms: Floats) -> Floats:
+    """What the series' terms on that line miss. There are none if its derivatives were out of reach."""
+    if not terms.size:
         return np.full(peak.count, np.inf)
-    terms = np.array(Series.LOG_INTEGRAL.corrections(count, h=on_lines(along)))
     miss = _misses(peak.slices(line), terms)[-1, 0]
     # Beyond what the terms lead one to expect, it may be one of a wall in every direction.
-    return 2 * d * np.maximum(miss - 2 * np.abs(terms).sum(axis=0)[0] - peak.rounding, 0)
+    return 2 * peak.dimension * np.maximum(miss - 2 * np.abs(terms).sum(axis=0)[0] - peak.rounding, 0)
 
 
 def moment_settled(peak: Peak, series: Series, count: int) -> NDArray[np.bool_]:

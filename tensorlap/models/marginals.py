@@ -14,7 +14,7 @@ from tensorlap.errors import TensorlapError
 from tensorlap.models.diagnosis import normal_draws
 from tensorlap.models.distribution import Marginal
 from tensorlap.models.expectations import Quantity
-from tensorlap.models.formulas import Series, compiled, log_leading
+from tensorlap.models.formulas import Series, compiled, log_standard
 from tensorlap.models.group import Group
 from tensorlap.models.peak import Peak, whitening
 from tensorlap.running.sources import Floats
@@ -83,7 +83,7 @@ class _Surfaces(ABC):
                 return None
             d = len(z)
             energy = rise + np.log(normal @ normal) / 2 - np.log(np.diagonal(root)).sum()
-            plain = log_leading({0: energy, 1: np.zeros(d), 2: np.eye(d)}) - (d + 1) / 2 * np.log(2 * np.pi)
+            plain = log_standard(d) - energy - (d + 1) / 2 * np.log(2 * np.pi)
             corrections = self._corrections(point, plane, normal, multiplier) if self.count else []
         except (TensorlapError, np.linalg.LinAlgError):
             return None
@@ -182,7 +182,9 @@ def _by_levels(surfaces: _Surfaces, value: Callable[[Floats], Floats]) -> tuple[
     total = np.log(np.trapezoid(np.exp(curve), u))
     own = peak.corrections(Series.LOG_INTEGRAL, count)[:, 0]
     variation = np.sqrt(weights @ changes[:, -1] ** 2 / weights.sum()) if count else 0
-    is_complete = np.exp(log_density[[0, -1]] - total).max() < _UNREACHED
+    # Where the density plunges, as it does at the end of g's range, less is left beyond the last level.
+    falls = (terms[[1, -2], 0] - terms[[0, -1], 0]) / np.diff(nodes)[[0, -1]]
+    is_complete = (np.exp(log_density[[0, -1]] - total) / np.maximum(falls, 1)).max() < _UNREACHED
     is_consistent = not count or abs(total - own.sum()) < _DISAGREEMENT + abs(own[-1]) / 2
     return marginal, bool(is_complete and is_consistent and variation < _VARIATION)
 

@@ -41,8 +41,10 @@ def find_mode(blocks: Blocks, start: Floats, names: Sequence[str]) -> Floats:
     try:
         return _search(blocks, start, names)
     except TensorlapError:
+        if blocks.convex:
+            raise
         # Exactly where `abs` or `where` switches, JAX's derivatives are wrong even for a smooth function.
-        for nudge, sidestep in () if blocks.convex else ((_NUDGE, 0), (_SIDESTEP, _SIDESTEP)):
+        for nudge, sidestep in ((_NUDGE, 0), (_SIDESTEP, _SIDESTEP)):
             with suppress(TensorlapError):
                 moved = start + nudge * _aside(start.shape)
                 if np.isfinite(blocks.energy(moved)).all():

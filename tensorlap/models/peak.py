@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensorlap.errors import TensorlapError
 from tensorlap.models.arguments import shown
 from tensorlap.models.density import Blocks, Indices
-from tensorlap.models.formulas import Series, log_leading
+from tensorlap.models.formulas import Series, log_standard
 from tensorlap.models.mode import find_mode, flat_direction
 from tensorlap.models.newton import newton
 from tensorlap.models.plateaus import plateaus
@@ -120,7 +120,7 @@ class Peak:
     def plain(self) -> Floats:
         """Each block's plain Laplace approximation, on the log scale."""
         log_jacobian = np.log(np.einsum("zii->zi", self.basis)).sum(axis=1)
-        return log_leading({0: self.energy - log_jacobian, 1: 0 * self.mode, 2: np.eye(self.dimension)})
+        return log_standard(self.dimension) + log_jacobian - self.energy
 
     @cached_property
     def rounding(self) -> Floats:
@@ -133,7 +133,9 @@ class Peak:
         if (series, count) not in self._corrections:
             shape = (self.dimension,) * {Series.MEAN: 1, Series.COVARIANCE: 2}.get(series, 0)
             h, is_whitened = self._series_inputs(count) if count else ({}, True)
-            terms = np.reshape(series.corrections(count, h=h), (count, self.count, *shape))
+            terms = np.reshape(
+                series.corrections(count, is_whitened=is_whitened, h=h), (count, self.count, *shape)
+            )
             for _ in range(0 if is_whitened else len(shape)):
                 terms = np.moveaxis(terms @ np.linalg.inv(self.basis[0]).T, -1, 2)
             self._corrections[series, count] = terms
@@ -195,8 +197,9 @@ class Peak:
         for other in other_modes(self.blocks, mode):
             height = (self.energy - self.blocks.energy(other.point[None])).item()
             add(other, height + np.linalg.slogdet(other.basis)[1], is_mode=True)
-        # With one parameter, the only line has seen any plateau.
-        for plateau in plateaus(self.blocks, mode) if self.dimension > 1 else ():
+        if self.dimension == 1:  # The only line has seen any plateau.
+            return rivals
+        for plateau in plateaus(self.blocks, mode):
             if plateau.is_endless:
                 raise _improper(mode.point)
             centre = inverse @ (plateau.place.point - mode.point)

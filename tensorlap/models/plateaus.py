@@ -19,7 +19,7 @@ from tensorlap.running.sources import Floats
 
 #: In standard deviations.
 _RADII = np.array([10, 30, 100, 1e3, 1e5])
-_DRAWN = 16
+_DRAWN = 8
 _MOST_FOLLOWED = 3
 _MOST_STEPS = 30
 #: On the log scale. What lies further below the mode is taken not to be there.

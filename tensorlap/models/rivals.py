@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensorlap.models.density import Blocks, Landscape
 from tensorlap.models.newton import ARRIVED, FLAT, NEAR, Newton, descend, newton
@@ -81,7 +82,7 @@ def _scout(copies: _Copies, points: Floats, known: list[Mode]) -> None:
     energy = copies.energy(points)
     inverses = [np.linalg.inv(basis) for _, basis in known]
 
-    def is_new(at: Floats, apart: float = 1) -> Floats:
+    def is_new(at: Floats, apart: float = 1) -> NDArray[np.bool_]:
         distances = [
             np.linalg.norm((at - mode.point) @ each.T, axis=-1) for mode, each in zip(known, inverses)
         ]
@@ -94,6 +95,10 @@ def _scout(copies: _Copies, points: Floats, known: list[Mode]) -> None:
             return
         before, energy = points[going], energy[going]
         here = newton(copies, before)
+        # One whose step leads to a known mode is on that mode's slope.
+        if not (is_away := is_new(before + here.step)).any():
+            return
+        before, energy, here = before[is_away], energy[is_away], Newton(*(part[is_away] for part in here))
         points, energy = _stride(copies, before, energy, here)
         arrived = here.distance < ARRIVED
         for k in np.flatnonzero(arrived & (here.least > FLAT)):
