@@ -3,6 +3,7 @@
     OPENBLAS_NUM_THREADS=1 python benchmarks/mixed.py [accuracy] [speed] [InstEval] [clusters]
 
 It needs `Rscript` on the PATH, with those three packages. Times are the processor's, best of several.
+It stops with an error if a fit misses a reference.
 """
 
 import resource
@@ -20,6 +21,12 @@ from scipy import special, stats
 from timing import header, milliseconds, row
 
 import tensorlap as tl
+from tensorlap.mixed.blocks import batches_of
+from tensorlap.mixed.design import Design
+from tensorlap.mixed.formula import parse
+from tensorlap.mixed.objective import Objective
+from tensorlap.mixed.response import response_of
+from tensorlap.mixed.series import Series
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import oracles_mixed as oracle
@@ -34,6 +41,17 @@ MODELS = {
     "InstEval": ("I(y > 3) ~ service + (1|s) + (1|d)", "binomial"),
 }
 SIX = list(MODELS)[:6]
+#: Found outside this package. The last estimates in our order, and the log likelihood with its tolerance.
+KNOWN = {
+    "cbpp": ([-1.39922, -0.99141, -1.12781, -1.57948, 0.64752], None),
+    "bacteria": ([3.57904, -1.36895, -0.78912, -1.62686, 1.30431], None),
+    "toenail": ([-1.61829, -0.16076, -0.39100, -0.13679, 4.00657], (-625.3975, 1e-4)),
+    "epil2": ([], (-655.3502, 1e-4)),
+    "grouseticks": ([], (-889.71, 0.028)),
+    "VerbAgg": ([1.3484, 0.4985], (-4072.218, 1e-3)),
+}
+#: InstEval at glmmTMB's fit: the coefficients and sds, and there plain Laplace and the first correction.
+AT_GLMMTMB = [-0.1601013, -0.1361925], [0.4760550, 0.7964353], [-46414.5218, 21.8348]
 
 
 class R:
@@ -68,11 +86,16 @@ class R:
         return float(self(f"cat(sum(system.time({{{call}}})[1:2]))"))
 
     def glmmtmb(self, name):
-        """The log likelihood, coefficients and standard errors of its fit."""
+        """Its log likelihood, and its coefficients, standard errors and sds, each in rising order."""
         self.seconds("glmmTMB", name)
-        parts = "logLik(fit), fixef(fit)$cond, sqrt(diag(v$cond))"
-        value, *rest = map(float, self(f"cat({parts})").split())
-        return value, *np.split(np.array(rest), 2)
+        sds = "unlist(lapply(VarCorr(fit)$cond, attr, 'stddev'))"
+        parts = f"logLik(fit), sort(fixef(fit)$cond), sort(sqrt(diag(v$cond))), sort({sds})"
+        return np.array(self(f"cat({parts})").split(), float)
+
+
+def from_glmmtmb(r, name, plain):
+    parts = plain.coef, plain.se, np.concatenate([*plain.sd.values()])
+    return np.abs(np.concatenate([[plain.log_likelihood], *map(np.sort, parts)]) - r.glmmtmb(name)).max()
 
 
 def timed(function, *arguments, **keywords):
@@ -82,7 +105,7 @@ def timed(function, *arguments, **keywords):
 
 
 def exact_likelihood(name, data, fit):
-    """A function of the coefficients and the spreads, which shares no code with the fit."""
+    """A function of the estimates that shares no code with the fit, and how far off its maximum they are."""
     formula, family = MODELS[name]
     response, terms = formula.split(" ~ ")
     X = model_matrix(terms[: terms.index(" + (")], data)[list(fit.coef.index)].to_numpy(float)
@@ -115,11 +138,19 @@ def exact_likelihood(name, data, fit):
         weights = np.add.outer(logs, special.log_softmax(logs[::4])).ravel()
         return special.logsumexp(oracle.by_cluster(rows(eta), data.subject) + weights, axis=1).sum()
 
-    def crossed(p):
-        frame = pd.DataFrame({"y": y[:, 0], "x": X @ p[:-2], "a": data.id.cat.codes, "b": data.item})
-        return oracle.sampled(frame.sort_values("a"), "logit", (0, 1), p[-2:])[0]
-
-    return {"epil2": slopes, "VerbAgg": crossed}.get(name, nested)
+    if name != "VerbAgg":
+        exact = slopes if name == "epil2" else nested
+        return exact, oracle.distance_to_maximum(exact, estimates(fit))[0]
+    order, items = np.argsort(data.id.cat.codes.to_numpy()), pd.get_dummies(data.item).to_numpy(float)
+    sampled = oracle.Joined(
+        "logit",
+        y[order, 0],
+        data.id.cat.codes[order],
+        lambda p: (X[order] @ p[:-2], p[-2], p[-1] * items[order], None),
+    )
+    covariance, gradient = sampled.covariance(estimates(fit), 20), sampled.at(estimates(fit), 1000)[2]
+    off = np.abs(covariance @ gradient / np.sqrt(np.diag(covariance))).max()
+    return lambda p: sampled.at(p, 1000)[0], off
 
 
 def estimates(fit):
@@ -143,15 +174,12 @@ def accuracy(r):
         fit = tl.glmm(formula, data, family)
         with warnings.catch_warnings(action="ignore", category=tl.SettlingWarning):
             plain = tl.glmm(formula, data, family, corrections=0)
-        exact = exact_likelihood(name, data, fit)
+        exact, off = exact_likelihood(name, data, fit)
         misses = [abs(each.log_likelihood - exact(estimates(each))) for each in (fit, plain)]
-        off = "" if name == "VerbAgg" else f"{oracle.distance_to_maximum(exact, estimates(fit))[0]:.1g}"
-        value, coef, se = r.glmmtmb(name)
-        apart = [
-            plain.log_likelihood - value,
-            *(np.sort(plain.coef) - np.sort(coef)),
-            *(np.sort(plain.se) - np.sort(se)),
-        ]
+        known, value = KNOWN[name]
+        assert np.allclose(estimates(fit)[::-1][: len(known)], known[::-1], rtol=0, atol=2e-3), fit
+        assert not value or abs(fit.log_likelihood - value[0]) < value[1], fit
+        assert off < 0.05 and misses[0] < min(fit.error, misses[1] / 20), fit
         how = str(fit).split("\n")[2].partition("by ")[2]
         row(
             name,
@@ -160,8 +188,8 @@ def accuracy(r):
             f"{misses[0]:.1g}",
             f"{fit.error:.1g}",
             f"{misses[1]:.2g}",
-            off,
-            f"{np.abs(apart).max():.1g}",
+            f"{off:.1g}",
+            f"{from_glmmtmb(r, name, plain):.1g}",
         )
 
 
@@ -185,10 +213,24 @@ def speed(r):
 
 
 def large(r):
-    ours, fit = timed(tl.glmm, MODELS["InstEval"][0], r.data("InstEval"))
+    formula, data = MODELS["InstEval"][0], r.data("InstEval")
+    ours, fit = timed(tl.glmm, formula, data)
     theirs = r.seconds("glmmTMB", "InstEval")
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"\n{fit}\n{ours:.1f} s and {memory:.2g} GB, {ours / theirs:.2g} times glmmTMB's {theirs:.1f} s")
+    seconds, plain = timed(tl.glmm, formula, data, corrections=0)
+    print(
+        f"Plain Laplace takes {seconds:.1f} s, and is {from_glmmtmb(r, 'InstEval', plain):.1g} from glmmTMB's"
+    )
+
+    # A fit cannot be asked for its likelihood at other estimates, so this goes beneath it.
+    response = response_of([1 * (data.y > 3)], None, "binomial", None)
+    design = Design(parse(formula, set(data)), data, response, np.zeros(len(data)))
+    objective, (coef, sds, known) = Objective(design, batches_of(design, 0)), AT_GLMMTMB
+    at = np.append(np.linalg.solve(design.basis, coef), sds)
+    found = np.diff([0, *(objective.at(at, [Series(count)], None).value for count in (0, 1))])
+    print("At glmmTMB's fit, plain Laplace is {:.4f} and the first correction {:.4f}".format(*found))
+    assert np.allclose(found, known, rtol=0, atol=2e-4)
 
 
 def clusters(_):

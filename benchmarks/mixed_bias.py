@@ -19,8 +19,9 @@ LEVELS, EACH, SDS = 60, (3, 5, 10), (0.5, 1, 1.5, 2, 3)
 FITS = {"plain Laplace": 0, "default": None}
 
 
-def replicate(random, each, sd):
+def replicate(each, sd, number):
     """For each way of fitting: the mean of the two standard deviations, and whether it is doubted."""
+    random = np.random.default_rng([each, SDS.index(sd), number])
     subject = np.repeat(np.arange(LEVELS), each)
     item = (subject + np.tile(np.array([0, 1, 3, 7, 12, 20, 30, 44, 49, 53])[:each], LEVELS)) % LEVELS
     eta = sd * (random.normal(size=LEVELS)[subject] + random.normal(size=LEVELS)[item])
@@ -30,14 +31,13 @@ def replicate(random, each, sd):
     return [(np.mean(list(fit.sd.values())), bool(fit.doubts)) for fit in fits]
 
 
-def main(replicates=40):
-    random = np.random.default_rng(0)
+def main(replicates=100):
     figure, panels = plt.subplots(1, len(EACH), figsize=(9, 3.2), sharey=True, layout="constrained")
     header(
         "Responses for each", "True sd", *(f"Median bias, {name}" for name in FITS), "Default fits doubted"
     )
     for panel, each in zip(panels, EACH):
-        results = np.array([[replicate(random, each, sd) for _ in range(replicates)] for sd in SDS])
+        results = np.array([[replicate(each, sd, k) for k in range(replicates)] for sd in SDS])
         bias = 100 * (results[..., 0] / np.array(SDS)[:, None, None] - 1)
         doubted = results[:, :, -1, 1].mean(axis=1)
         # Medians, since an estimate can be infinite. The band is the median's 95% interval.

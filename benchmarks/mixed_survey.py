@@ -23,6 +23,7 @@ DESIGNS = {
     "Three crossed": "(1|a) + (1|b) + (1|c)",
     "Crossed, with a slope": "(1|a) + (x|b)",
     "Three nested": "(1|a) + (1|b) + (1|c)",
+    "Sparse: 60 by 60, sd 3, 3 to 5 responses each": "(1|a) + (1|b)",
 }
 DRAWS = 1000
 
@@ -30,7 +31,9 @@ DRAWS = 1000
 def simulated(seed, number):
     """From 5 to 120 levels of `a`, with 2 to 10 rows each, and standard deviations from 0.3 to 3."""
     random = np.random.default_rng([seed, number])
-    kind, design = list(oracle.ROWS)[number % 4], list(DESIGNS)[number // 4 % 4]
+    kind, design = list(oracle.ROWS)[number % 4], list(DESIGNS)[number // 4 % 5]
+    if design.startswith("Sparse"):
+        return "logit", design, oracle.crossed("logit", 60, 60, 3 + number % 3, (3, 3), [seed, number])
     levels, each = random.choice([5, 20, 60, 120]), random.choice([2, 3, 5, 10])
     each = np.clip(each, 40 // levels, 480 // levels)
     data = pd.DataFrame({"a": np.repeat(np.arange(levels), each), "x": random.normal(size=levels * each)})
@@ -56,10 +59,10 @@ def judged(kind, design, data):
     if fit.doubts:
         return result, fit
     exact, at = oracle.joined(kind, data, fit)
-    value, noise, gradient = exact.centred(at).at(at, draws := DRAWS)
+    value, noise, gradient = exact.centred(at).at(at, DRAWS)
     if noise > max(fit.error / 4, 0.003):
-        value, noise, gradient = exact.at(at, draws := 8 * DRAWS)
-    covariance = exact.covariance(at, draws // 10)
+        value, noise, gradient = exact.at(at, 8 * DRAWS)
+    covariance = exact.covariance(at, 200)
     se = np.sqrt(np.diag(covariance))
     return result | {
         "miss": abs(fit.log_likelihood - value),
@@ -70,7 +73,7 @@ def judged(kind, design, data):
     }, fit
 
 
-def main(sets=320, seed=1):
+def main(sets=160, seed=1):
     results, refused = [], 0
     for number in range(sets):
         try:

@@ -166,7 +166,8 @@ class Joined:
             precision = 1 + sd**2 * self.summed(self.bends(eta, size))
             step = (sd * self.summed(self.slopes(eta, size)) - u) / precision
             u += np.clip(step, -1 / (0.1 + abs(sd)), 1 / (0.1 + abs(sd)))
-            if np.abs(step**2 * precision).max() < 1e-3:
+            # A proposal is differenced, so it must not depend on where its search began.
+            if np.abs(step**2 * precision).max() < (1e-3 if len(shifts) > 1 else 1e-14):
                 break
         self.start = u.mean(axis=0)
         u = u + 2 * np.sinh(self.t / 2) / np.sqrt(precision)
@@ -190,7 +191,7 @@ class Joined:
             H = B.T * bends @ B - spread @ spread.T + np.eye(len(v))
             step = np.linalg.solve(H, B.T @ mean - v)
             v = v + step / max(1, np.abs(B @ step).max() / 2)
-            if np.abs(step).max() < 1e-5:
+            if np.abs(step).max() < 1e-8:
                 break
         self.mode = v
         return v, np.linalg.inv(np.linalg.cholesky(H)).T
@@ -213,7 +214,7 @@ class Joined:
         (mode, root), *moved = (self.proposal(p + step) for step in steps)
         noise = np.random.default_rng(0).normal(size=(draws // 2, len(mode)))
         noise, wider, logs, scores = np.vstack([noise, -noise]), 1 + 0.25 / len(mode) ** 0.5, [], []
-        for e in np.array_split(noise, 1 + draws * len(base) // 2000):
+        for e in np.array_split(noise, min(draws, 1 + draws * len(base) // 2000)):
             white = self.centre + wider * e
             v = mode + white @ root.T
             shifts = base + v @ B.T
@@ -237,8 +238,10 @@ class Joined:
         return value, pairs.std() * np.sqrt(len(pairs)), np.hstack(scores) @ weights
 
     def covariance(self, p, draws):
-        changes = np.array([self.at(p + step, draws)[2] for step in [0, *np.eye(len(p)) * 0.01]])
-        curvature = (changes[0] - changes[1:]) / 0.01
+        steps = np.eye(len(p)) * 0.04
+        curvature = (
+            np.array([self.at(p - step, draws)[2] - self.at(p + step, draws)[2] for step in steps]) / 0.08
+        )
         # Beside a variance of 0 the curvature is slight, and noise may turn its sign.
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
         return vectors / np.abs(values) @ vectors.T

@@ -39,7 +39,7 @@ def test_large_effects_with_few_responses(kind, second, each, sds):
     fit = tl.glmm(CROSSED, data, **ARGUMENTS[kind])
     exact, at = oracle.joined(kind, data, fit)
     truth, noise, gradient = exact.centred(at).at(at, 600)
-    covariance = exact.covariance(at, 1000)
+    covariance = exact.covariance(at, 400)
     assert fit.method == "propagation"
     assert abs(fit.log_likelihood - truth) < fit.error + 2 * noise < 0.5
     assert gradient @ covariance @ gradient < 0.1**2
