@@ -26,7 +26,7 @@ from tensorlap.mixed.propagation import Propagation
 from tensorlap.mixed.quadrature import Quadrature
 from tensorlap.mixed.response import MEANS, response_of
 from tensorlap.mixed.series import Series
-from tensorlap.models.fit import warn
+from tensorlap.models.alerts import warn
 
 
 class _ByGroup(dict[str, Any]):

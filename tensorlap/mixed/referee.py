@@ -22,8 +22,9 @@ from tensorlap.running.sources import Floats
 _COSTLY = 1000
 #: Tolerances of propagation: for a first search, and for a check.
 LOOSE, _FAIR = 1e-5, 1e-9
-#: What lies beyond the pairs is at most a share of them, which grows with their size for one effect.
-_UNSURE, _GROWTH = 0.15, 4
+#: What lies beyond the pairs is at most a share of them. It grows with their size for one effect, and where
+#: rows have several effects in common, as in a deep nest.
+_UNSURE, _GROWTH, _SEVERAL = 0.15, 4, 0.2
 #: A series stands if it leaves this share of Laplace's error, and moves the estimates by so many errors.
 _LEFT, _BIAS = 0.05, 0.05
 #: The pairs' gradient is not worth finding if propagation alone is this near to the series.
@@ -52,8 +53,6 @@ class _Reference:
         guesses = [pairs_by_effect(mode) for mode in self.modes]
         self.guess = np.concatenate([each[0].sum(axis=1) for each in guesses])
         self._sizes = np.abs(np.hstack([each.reshape(2, -1) for each in guesses]))
-        #: The share of the pairs' value, and of their gradient, by which the reference may be wrong.
-        self.unsure = _UNSURE + _GROWTH * (self._sizes[0] ** 2).sum() / (self._sizes[0].sum() + 1e-300)
         self.roughness = sum(mode.sites.roughness for mode in self.modes if mode.sites)
 
     def values(self, point: Point) -> Floats:
@@ -73,10 +72,18 @@ class _Reference:
         rules = [replace(r, has_pairs=True) if isinstance(r, Propagation) else r for r in self.rules]
         return self._objective.at(self.point.parameters, rules, self.point).gradient - self.point.gradient
 
+    def _size(self, added: Floats) -> float:
+        return float(self._sizes[0].sum() + np.abs(added - self.guess).sum() + 1e-300)
+
+    def unsure(self, added: Floats) -> float:
+        """The share of the pairs' value, and of their gradient, by which the reference may be wrong."""
+        each, several = self._sizes[0], np.abs(added - self.guess).sum() / self._size(added)
+        return float(_UNSURE + _GROWTH * (each**2).sum() / (each.sum() + 1e-300) + _SEVERAL * several)
+
     def error(self, added: Floats) -> float:
         """Of propagation, with the pairs or the guess at them added."""
-        size = self._sizes[0].sum() + np.abs(added - self.guess).sum()
-        return float(self.unsure * size + self._sizes[1].sum() + self.roughness + self._objective.noise)
+        beyond = self.unsure(added) * self._size(added) + self._sizes[1].sum()
+        return float(beyond + self.roughness + self._objective.noise)
 
 
 class Referee:
@@ -128,11 +135,13 @@ class Referee:
                 break
         self._settling = is_settling(np.abs(best - exact).sum(), gap, NEGLIGIBLE + error)
         if not self.is_near and any(rules[k] != Series(0) for k in self.large):
-            unsure = reference.unsure * reference.length(reference.slope)
+            unsure = reference.unsure(added) * reference.length(reference.slope)
             bias = reference.length(slope - reference.slope) + unsure
             stands &= bias <= _BIAS + 2 * unsure
         doubt = None if self._settling else NOT_SETTLING
-        return stands, Verdict(values.sum(), 1.2 * miss + error, self._settling, doubt, bias)
+        return stands and self._settling, Verdict(
+            values.sum(), 1.2 * miss + error, self._settling, doubt, bias
+        )
 
     def _of_propagation(
         self, progress: Progress, rules: Sequence[Rule], value: float
@@ -146,8 +155,9 @@ class Referee:
             return [Propagation(has_pairs=True).refined(mode) for _, mode in own], unknown
         following: list[Rule] = [rule.refined(mode) for rule, mode in own]
         reference = _Reference(self._objective, self.large, rules, progress)
-        error = reference.error(reference.values(point) - reference.alone)
+        added = reference.values(point) - reference.alone
+        error = reference.error(added)
         by_pairs = reference.length(point.gradient - reference.point.gradient)
-        bias = max(reference.unsure * by_pairs, error * reference.leverage)
+        bias = max(reference.unsure(added) * by_pairs, 1.5 * error * reference.leverage)
         doubt = NOT_CONVERGED if reference.roughness > error / 2 + 10 * NEGLIGIBLE else None
         return following, Verdict(value, error, self._settling, doubt, bias)
