@@ -146,7 +146,7 @@ class Propagation:
             elif sweep.distances.sum() < best.distances.sum():
                 best = sweep
             # Rounding may forbid the last digits.
-            elif best.distances.max() < 1e3 * self.tolerance:
+            elif best.distances.max() < 1e-10:
                 return best
         raise Diverged
 
