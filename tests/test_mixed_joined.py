@@ -1,5 +1,7 @@
 """Blocks that no grid covers: a fit is right, or says that it is not."""
 
+import warnings
+
 import numpy as np
 import oracles_mixed as oracle
 import pandas as pd
@@ -14,6 +16,7 @@ from tensorlap.mixed.formula import parse
 from tensorlap.mixed.objective import Objective
 from tensorlap.mixed.propagation import Propagation
 from tensorlap.mixed.response import response_of
+from tensorlap.models.functions import cancelled
 
 pytestmark = pytest.mark.filterwarnings("error")
 CROSSED = "y ~ x + (1|a) + (1|b)"
@@ -136,3 +139,38 @@ def test_a_likelihood_that_is_far_from_quadratic_says_so():
     data = {"y": [0, 0, 0, 1, 0, 1, 1], "x": [-2, -1, -0.5, 0, 0.001, 1, 2], "g": [0, 1, 0, 1, 0, 1, 0]}
     with pytest.warns(tl.SettlingWarning, match="far from quadratic"):
         tl.glmm("y ~ x + (1|g)", data, link="probit")
+
+
+@pytest.mark.parametrize(("formula", "method"), [(CROSSED, "propagation"), ("y ~ x + (1|a)", "quadrature")])
+def test_a_family_whose_high_derivatives_are_lost_needs_no_series(formula, method, monkeypatch):
+    data = crossed("logit", 30, 8, 6, (1, 1))
+    usual, kind = (
+        tl.glmm(formula, data),
+        type(design_of("(1|a)", data).response.likelihood(np.arange(1), None)),
+    )
+    energies = kind.energies
+
+    def lossy(self, predictor, highest):
+        if highest > 4:
+            raise cancelled("family", highest, "in some rows")
+        return energies(self, predictor, highest)
+
+    monkeypatch.setattr(kind, "energies", lossy)
+    fit = tl.glmm(formula, data)
+    assert fit.method == method
+    np.testing.assert_allclose(estimates(fit), estimates(usual), atol=0.01)
+
+
+def test_a_deep_nest_with_large_effects():
+    random, a = np.random.default_rng(3), np.arange(288) // 2
+    data = pd.DataFrame({"a": a, "b": a // 3, "c": a // 12, "x": random.normal(size=len(a))})
+    eta = sum(3 * random.normal(size=len(a))[data[name]] for name in "abc")
+    data["y"] = oracle.responses(random, "logit", eta - 1)
+    with warnings.catch_warnings(action="ignore", category=tl.SettlingWarning):
+        fit = tl.glmm("y ~ (1|a) + (1|b) + (1|c)", data)
+    shifts = np.linspace(-50, 50, 501)
+    logs = oracle.ROWS["logit"](data.y.to_numpy()[:, None], fit.coef.iloc[0] + shifts, None)
+    for count, sd in zip((2, 3, 4), fit.sd.values()):
+        kernel = stats.norm.pdf(shifts[:, None], shifts, sd) * 0.2
+        logs = np.log(np.exp(logs.reshape(-1, count, 501).sum(axis=1)) @ kernel + 1e-300)
+    assert abs(fit.log_likelihood - logs[:, 250].sum()) < fit.error < 1.5

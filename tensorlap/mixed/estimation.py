@@ -62,8 +62,8 @@ def estimate(design: Design, corrections: int | None) -> Estimate:
         starts = _starts(objective, beta, corrections)
         found = [_Estimation(objective, start, corrections).run() for start in starts]
         return max(found, key=lambda each: each.log_likelihood)
-    except Unreachable:
-        raise TensorlapError(
+    except Unreachable as reason:
+        raise reason.__cause__ or TensorlapError(
             "the likelihood cannot be computed: the random effects have no mode where it is smooth and finite"
         ) from None
 

@@ -18,6 +18,8 @@ NEGLIGIBLE = 1e-3
 _SAFETY = 2
 #: The predictors at nodes that one evaluation may take, in all or else for each row.
 _PREDICTORS, _PREDICTORS_A_ROW = 1e7, 400
+#: The most nodes for a family that is a function, which is called at each.
+_CALLS = 3200
 
 
 class Verdict(NamedTuple):
@@ -48,6 +50,8 @@ def _ladder(
     """Ever finer rules that can be afforded, from the present one on."""
     # Plain Laplace's estimates can be wild, and would ask for more nodes than the true ones do.
     most = max(0 if is_first else _PREDICTORS / len(objective.design.X), _PREDICTORS_A_ROW)
+    if callable(objective.design.response.family):
+        most = min(most, _CALLS)
     least = rule.nodes if isinstance(rule, Quadrature) else 0
     for finer in (Quadrature(nodes) for nodes in NODES if nodes >= least):
         if finer.nodes ** (mode.batch.axes or 0) <= most:

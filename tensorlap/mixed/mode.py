@@ -20,7 +20,7 @@ class Unreachable(Exception):
 
 
 class Diverged(Unreachable):
-    """A series has blown up, or propagation does not converge."""
+    """A series has blown up or lost its digits, or propagation does not converge."""
 
 
 class Normal(NamedTuple):

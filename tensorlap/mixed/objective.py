@@ -7,11 +7,12 @@ import numpy as np
 
 from tensorlap.mixed.blocks import Batch
 from tensorlap.mixed.design import Design
-from tensorlap.mixed.mode import Mode, Unreachable, find_mode
+from tensorlap.mixed.mode import Diverged, Mode, Unreachable, find_mode
 from tensorlap.mixed.propagation import Propagation
 from tensorlap.mixed.quadrature import Quadrature
 from tensorlap.mixed.series import Series
 from tensorlap.models.families import Likelihood
+from tensorlap.models.functions import OutOfReach
 from tensorlap.running.sources import Floats
 
 Rule = Series | Quadrature | Propagation
@@ -65,6 +66,8 @@ class Objective:
             point = self._through(parameters, rules, modes)
         except np.linalg.LinAlgError:
             raise Unreachable from None
+        except OutOfReach as reason:
+            raise Diverged from reason
         if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
             raise Unreachable
         return point

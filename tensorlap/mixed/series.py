@@ -10,6 +10,7 @@ from tensorlap.api import load
 from tensorlap.errors import TensorlapError
 from tensorlap.mixed.blocks import SMALL, Batch, DenseBatch
 from tensorlap.mixed.mode import Diverged, Mode, Partials
+from tensorlap.models.functions import OutOfReach
 from tensorlap.running.compiled import Compiled
 from tensorlap.running.sources import Floats
 
@@ -64,8 +65,11 @@ def _plain(mode: Mode) -> tuple[Floats, dict[str, Floats]]:
 
 
 def terms(mode: Mode, count: int) -> Floats:
-    """The first corrections, as shape (count, B)."""
-    inputs = mode.batch.inputs(mode.A, mode.derivatives(2 * count + 2))
+    """The first corrections, as shape (count, B). They are NaN if a function's derivatives are lost."""
+    try:
+        inputs = mode.batch.inputs(mode.A, mode.derivatives(2 * count + 2))
+    except OutOfReach:
+        return np.full((count, len(mode.u)), np.nan)
     return np.reshape(formula(*TERMS[:count])(**inputs), (count, -1))
 
 
