@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from tensorlap.api import Formulas, load, parse
     from tensorlap.checking.report import Report, Verdict
     from tensorlap.mixed.entry import glmm
+    from tensorlap.models.alerts import SettlingWarning
     from tensorlap.models.autodiff import derivatives
     from tensorlap.models.cumulants import cumulants
     from tensorlap.models.distribution import Marginal
-    from tensorlap.models.fit import Fit, SettlingWarning, laplace
+    from tensorlap.models.fit import Fit, laplace
     from tensorlap.models.programs import numpyro
     from tensorlap.models.regression import glm
     from tensorlap.printing.expansion import Expansion
@@ -56,10 +57,11 @@ _HOMES = {
     "api": ("Formulas", "load", "parse"),
     "checking.report": ("Report", "Verdict"),
     "mixed.entry": ("glmm",),
+    "models.alerts": ("SettlingWarning",),
     "models.autodiff": ("derivatives",),
     "models.cumulants": ("cumulants",),
     "models.distribution": ("Marginal",),
-    "models.fit": ("Fit", "SettlingWarning", "laplace"),
+    "models.fit": ("Fit", "laplace"),
     "models.programs": ("numpyro",),
     "models.regression": ("glm",),
     "printing.expansion": ("Expansion",),

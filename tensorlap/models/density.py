@@ -134,10 +134,15 @@ class FunctionBlock(Blocks):
         self._epsilon = log_density.epsilon
         self.columns = np.arange(size)[None]
         # The steps of a fit often ask about the point that the one before ended at.
-        self._energy_at = lru_cache(1)(lambda point: log_density.values(np.frombuffer(point)))
-        self._slope_at = lru_cache(1)(
-            lambda point: log_density.curvatures(np.frombuffer(point)[None], np.eye(size))
-        )
+        if log_density.is_quick:
+            at = lru_cache(1)(lambda point: log_density.quadratic(np.frombuffer(point)))
+            self._energy_at: Callable[[bytes], Floats] = lambda point: at(point)[0]
+            self._slope_at: Callable[[bytes], tuple[Floats, Floats]] = lambda point: at(point)[1:]
+        else:
+            self._energy_at = lru_cache(1)(lambda point: log_density.values(np.frombuffer(point)))
+            self._slope_at = lru_cache(1)(
+                lambda point: log_density.curvatures(np.frombuffer(point)[None], np.eye(size))
+            )
 
     def energy(self, points: Floats) -> Floats:
         if points.size == len(self._identity):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensorlap.errors import TensorlapError
 from tensorlap.models import marginals
-from tensorlap.models.alerts import SettlingWarning, quietly, warn
+from tensorlap.models.alerts import quietly, warn
 from tensorlap.models.autodiff import HIGHEST_ORDER
 from tensorlap.models.density import FunctionModel, Model
 from tensorlap.models.distribution import Marginal, Summary
@@ -23,8 +23,6 @@ from tensorlap.models.parameters import layout_of
 from tensorlap.models.peak import is_definite
 from tensorlap.models.progress import steps
 from tensorlap.running.sources import Floats
-
-__all__ = ["Fit", "SettlingWarning", "laplace", "warn"]
 
 _LARGEST_COVARIANCE = 2**14
 _MOST_CORRECTIONS = HIGHEST_ORDER // 2 - 1

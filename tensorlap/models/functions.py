@@ -155,6 +155,16 @@ class JaxFunction:
             both = stacked(points)
         return both[:, 0], (both[:, 1:] + both[:, 1:].mT) / 2
 
+    @property
+    def is_quick(self) -> bool:
+        return self.kernels.is_quick and not self.mender
+
+    def quadratic(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        """For a function that `is_quick`: the value at one point, and its `curvatures`, in one call."""
+        with self._differentiating(2):
+            rows = self.kernels.curvature(self.constants, point[None], np.eye(len(point)))
+        return rows[0, -1, 0], rows[:, 0], (rows[:, 1:-1] + rows[:, 1:-1].mT) / 2
+
     def gradients(
         self, point: Floats, vectors: Floats, choices: NDArray[np.intp], shake: float | None = None
     ) -> Floats:

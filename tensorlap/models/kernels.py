@@ -15,6 +15,7 @@ _BATCH_ENTRIES = 2**17
 _LARGEST_BATCH = 64
 _VALUE_BATCH = 16
 _CALL_ENTRIES = 2**13
+_QUICK = 2e4
 _MOST_ITEMS = 256
 _HESSIAN_ENTRIES = 2**21
 #: XLA's time grows much faster than a program's length. Order 6 of `betaln` has 30,000 operations.
@@ -80,6 +81,8 @@ class Kernels:
         largest = max(size.largest, types[-1].size)
         self.batch = int(np.clip(_BATCH_ENTRIES // largest, 1, _LARGEST_BATCH))
         self._columns = max(1, _HESSIAN_ENTRIES // largest)
+        #: Whether a Hessian takes less time than a call to JAX does.
+        self.is_quick = size.work * types[-1].size < _QUICK and size.operations.isdisjoint(_OPAQUE)
         self._traces: dict[int, Any] = {}
         self._directional: dict[int, Any] = {}
         self._rowwise: dict[int, Any] = {}
@@ -125,7 +128,10 @@ class Kernels:
 
     @cached_property
     def curvature(self) -> "Looped":
-        """From the constants, points and a square basis: each gradient and, below it, the Hessian in it."""
+        """From the constants, points and a square basis: each gradient and, below it, the Hessian in it.
+
+        If the program `is_quick`, a last row holds its value.
+        """
         jax = import_jax()
 
         def both(constants: list[Array], point: Array, basis: Array) -> Array:
@@ -134,7 +140,10 @@ class Kernels:
                 gradients, changes = jax.vmap(change)(basis.T)
             else:
                 gradients, changes = jax.lax.map(change, basis.T, batch_size=self._columns)
-            return jax.numpy.vstack([gradients[0], changes]) @ basis
+            rows = jax.numpy.vstack([gradients[0], changes]) @ basis
+            if self.is_quick:
+                return jax.numpy.vstack([rows, jax.numpy.full(len(basis), self._scalar(constants, point))])
+            return rows
 
         *constants, point = self._types
         return Looped(both, constants, point, jax.ShapeDtypeStruct((point.size,) * 2, point.dtype))
