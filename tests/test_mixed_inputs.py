@@ -167,6 +167,7 @@ def test_predictions_remember_categories_and_scales():
 @pytest.mark.parametrize(
     ("formula", "arguments", "message"),
     [
+        ("y ~ x %in% g + (1|g)", {}, "`%in%` is not read"),
         ("y ~ dosage + (1|g)", {}, "no column `dosage`. Did you mean `dose`"),
         ("y ~ log(dosage) + (1|g)", {}, "no column `dosage`"),
         ("y ~ x + (1|G)", {}, "no column `G`. Did you mean `g`"),

@@ -38,6 +38,8 @@ def parse(text: str, columns: Collection[str]) -> Formula:
     if not isinstance(text, str):
         raise TensorlapError(f'`formula` is text such as "y ~ x + (1|g)", not {type(text).__name__}')
     text = re.sub(r"\bas\.factor\(", "factor(", text)
+    if "%in%" in re.sub(_QUOTED, "", text):
+        raise TensorlapError("`%in%` is not read, since formulaic and R disagree on it. Write `a:b` or `b/a`")
     sides = _split(_WORD.sub(lambda word: _in_python(word[0], columns), text), "~")
     if len(sides) != 2 or not all(sides):
         raise TensorlapError(f'a formula has a response, one `~` and terms, as in "y ~ x + (1|g)": {text!r}')
