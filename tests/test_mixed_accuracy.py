@@ -221,6 +221,20 @@ def test_the_higher_of_two_maxima_is_found():
     )
 
 
+@pytest.mark.parametrize("corrections", [None, 0])
+@pytest.mark.parametrize(
+    ("level", "within", "spread", "best"),
+    [(2, -3, 0.12, -752.55), (2, -3, 0.135, -745.93), (3, -1.5, 0.1175, -855.04)],
+)
+def test_slopes_between_and_within_groups_give_two_maxima(level, within, spread, best, corrections):
+    """`best` is by quadrature from both. The other maximum is at least 4 lower."""
+    random, g = np.random.default_rng(1), np.arange(250) // 5
+    means, rest = random.normal(size=50)[g], spread * random.normal(size=250)
+    y = random.poisson(np.exp(level + 0.5 * means + within * rest + 0.1 * random.normal(size=50)[g]))
+    fit = tl.glmm("y ~ x + (1|g)", {"y": y, "x": means + rest, "g": g}, "poisson", corrections=corrections)
+    assert fit.log_likelihood == pytest.approx(best, abs=0.3)
+
+
 def test_a_function_in_any_units():
     data = clustered(groups=10).assign(y=lambda d: d.y + np.sin(d.g) + d.x**2)
     fit, large = (

@@ -20,14 +20,11 @@ from tensorlap.mixed.quadrature import Quadrature
 from tensorlap.mixed.referee import LOOSE, Referee
 from tensorlap.mixed.search import CLOSE, Progress, Summit, climb, confirm, is_lopsided
 from tensorlap.mixed.series import MOST_FOR_SECOND, Series, affordable
+from tensorlap.mixed.starts import ROUGHLY, starts_of
 from tensorlap.running.sources import Floats
 
-#: Plain Laplace is only a start, so its search stops at this squared distance in standard errors.
-_ROUGHLY = 0.1
 #: An estimate that may be off by more standard errors than this is not trusted.
 _BIAS = 0.25
-#: With this few levels other maxima are sought, and followed up if they are at most this far below.
-_FEW_LEVELS, _RIVAL = 30, 2
 _GAVE_UP = (
     "the series is not settling and propagation finds no maximum, so this is plain Laplace. "
     "A standard deviation may be infinite"
@@ -59,44 +56,13 @@ def estimate(design: Design, corrections: int | None) -> Estimate:
             f"{MOST_FOR_SECOND}. Ask for 1"
         )
     try:
-        starts = _starts(objective, beta, corrections)
+        starts = starts_of(objective, beta, corrections)
         found = [_Estimation(objective, start, corrections).run() for start in starts]
         return max(found, key=lambda each: each.log_likelihood)
     except Unreachable as reason:
         raise reason.__cause__ or TensorlapError(
             "the likelihood cannot be computed: the random effects have no mode where it is smooth and finite"
         ) from None
-
-
-def _starts(objective: Objective, beta: Floats, corrections: int | None) -> list[Progress]:
-    """Plain Laplace's maximum, and any rival: with few levels there can be another, near a boundary."""
-    design, plain = objective.design, [Series(0)] * len(objective.batches)
-    has_size, spreads = design.response.has_size, 0.8 * np.equal(*design.free) / np.sqrt(len(design.counts))
-    if callable(design.response.family):
-        # Its predictor may be in any units.
-        rows = design.response.likelihood(np.arange(len(design.X)), None)
-        spreads /= np.sqrt(np.abs(rows.energies(design.offset + design.X @ beta, 2)[2]).mean())
-
-    def parameters(share: float, dispersion: float) -> Floats:
-        return np.concatenate([beta, share * spreads, [dispersion] * has_size])
-
-    def climbed(start: Floats) -> Progress:
-        first = objective.at(start, plain, None)
-        progress = climb(objective, plain, first, None, CLOSE if corrections == 0 else _ROUGHLY)
-        is_usable = progress.arrived or corrections == 0
-        return progress if is_usable else Progress(first, objective.rough_curvature(first), False)
-
-    starts = [climbed(parameters(1, 0.5))]
-    best, others = starts[0].point, []
-    if design.counts.min() <= _FEW_LEVELS:
-        without = objective.modes(parameters(0, 0.5), [2] * len(plain), None)
-        is_close = -sum(mode.energy.sum() for mode in without) > best.value - _RIVAL
-        others = [parameters(1e-3, 0.5)] * bool(is_close or has_size) + [parameters(1, 0.02)] * has_size
-    for rival in map(climbed, others):
-        apart = rival.point.parameters - best.parameters
-        if rival.arrived and rival.point.value > best.value - _RIVAL and apart @ rival.curvature @ apart > 1:
-            starts.append(rival)
-    return starts
 
 
 class _Estimation:
@@ -123,7 +89,7 @@ class _Estimation:
     def _climb(self, rules: Sequence[Rule], start: Progress) -> Progress:
         point = self._objective.at(start.point.parameters, rules, start.point)
         is_rough = any(isinstance(rule, Propagation) and rule.tolerance == LOOSE for rule in rules)
-        return climb(self._objective, rules, point, start.curvature, _ROUGHLY / 10 if is_rough else CLOSE)
+        return climb(self._objective, rules, point, start.curvature, ROUGHLY / 10 if is_rough else CLOSE)
 
     def _judged(self, progress: Progress, rules: Sequence[Rule]) -> tuple[list[Rule] | None, list[Verdict]]:
         """The rules to go on with, or None if the search is over, and the verdicts."""
@@ -260,7 +226,7 @@ class _Estimation:
             summit.covariance,
             self._objective.by_effect([mode.u for mode in modes]),
             float(sum(verdict.value for verdict in verdicts) + gain),
-            float(error) if arrived else np.inf,
+            float(error) if arrived and not gave_up else np.inf,
             all(verdict.settling for verdict in verdicts) and not gave_up,
             rules,
             doubts,
