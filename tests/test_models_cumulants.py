@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from jax.scipy import stats
 from jax.scipy.special import gammaln
+from jax.scipy.stats import beta
 from scipy import special
 
 import tensorlap as tl
@@ -87,3 +88,9 @@ def test_rows_on_a_bounded_interval():
 def test_faults_are_named(f, options, cause):
     with pytest.raises(tl.TensorlapError, match=cause):
         tl.cumulants(f, 2.0, **options)
+
+
+def test_equal_arguments_of_betaln_where_its_derivatives_switch():
+    kappa = tl.cumulants(lambda t, y: beta.logpdf(y, t[0], t[1]), [2, 2], interval=(0, 1))
+    information = special.polygamma(1, 2) * np.eye(2) - special.polygamma(1, 4)
+    np.testing.assert_allclose([kappa[1, 1], -kappa[(2,)]], [information] * 2, rtol=1e-6)

@@ -1,6 +1,7 @@
 """The joint cumulants of a log density's derivatives, for formulas that declare a `likelihood`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import combinations
 from string import ascii_lowercase
@@ -32,6 +33,7 @@ _CONVERGED = 1e-7
 _IMPOSSIBLE = 1e-20
 #: Below this log density, a response is at the edge of floating point and not of the support.
 _UNDERFLOW = -600
+_SIDESTEP = 1e-12
 
 
 class _LogDensity:
@@ -314,4 +316,11 @@ def cumulants(
             raise TensorlapError("`outcomes` lists the possible responses, such as range(100)")
     shape = () if outcomes is None else outcomes.shape[1:]
     density = _LogDensity(f, theta, shape, () if rows is None else (_checked_rows(rows),))
-    return Cumulants(density, interval, outcomes, rows is not None)
+    try:
+        return Cumulants(density, interval, outcomes, rows is not None)
+    except TensorlapError:
+        # Where a `maximum` switches, as JAX's betaln has for equal arguments, the derivatives are wrong.
+        density.theta = density.theta * (1 + _SIDESTEP * np.arange(1, len(density.theta) + 1))
+        with suppress(TensorlapError):
+            return Cumulants(density, interval, outcomes, rows is not None)
+        raise
