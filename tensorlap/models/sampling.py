@@ -20,7 +20,13 @@ _REPLICATES = 16
 _MOST_DRAWS = 2**17
 _FEWEST_DRAWS = 2**12
 _MOST_ENTRIES = 2**23
-_MOST_PILOTS = 12
+_MOST_PILOTS = 30
+#: With few enough parameters, densities are added until only slight mass has weights many times the mean.
+_MOST_BENT = 20
+_MOST_ADDED = 10
+_EVEN = 10
+_SLIGHT = 3e-4
+_SCOUTING = 4
 #: Past this Pareto shape the weights' mean converges too slowly to estimate.
 _HEAVIEST = 0.7
 _FEWEST_EFFECTIVE = 200
@@ -99,6 +105,15 @@ def _draw(peak: Peak, parts: list[_Part], shares: Floats, uniform: Floats) -> tu
     return z, target - proposal, np.exp(logs - proposal)
 
 
+def _uncovered(peak: Peak, parts: list[_Part], shares: Floats, uniform: Floats) -> Floats | None:
+    """A point of a bent tail or a shoulder, where the mixture has too little density for the mass."""
+    scout = _Student(np.zeros(peak.dimension), _SCOUTING * np.eye(peak.dimension), 3)
+    z, logs, claims = _draw(peak, [*parts, scout], np.append(shares, 1) / 2, uniform)
+    weights = softmax(logs)
+    missed = weights * (weights * len(z) > 2 * _EVEN * claims[:-1].sum(axis=0))
+    return z[missed.argmax()] if missed.sum() > _SLIGHT else None
+
+
 def _proposal(peak: Peak, shift: Floats, uniforms: Callable[[], Floats]) -> tuple[list[_Part], Floats]:
     modes = modes_of(peak)
     fitted = [_Student(mode.centre, mode.basis, 4 + peak.dimension) for mode in modes]
@@ -121,7 +136,12 @@ def _proposal(peak: Peak, shift: Floats, uniforms: Callable[[], Floats]) -> tupl
         now = 1 / (capped @ capped) / len(capped)
         stalls, efficiency = stalls + (now < 1.05 * efficiency), max(efficiency, now)
         if stalls > 2:
-            break
+            is_full = len(fitted) >= len(modes) + _MOST_ADDED or peak.dimension > _MOST_BENT
+            if is_full or (centre := _uncovered(peak, *mixture(), uniforms())) is None:
+                break
+            closest = max(fitted, key=lambda each: each.log_density(centre[None])[0])
+            fitted.append(closest._replace(centre=centre))
+            shares, stalls = np.append(0.9 * shares, 0.1), stalls - 1
     return mixture()
 
 
