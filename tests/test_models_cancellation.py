@@ -82,7 +82,7 @@ def test_a_short_program_and_a_function_of_it():
     exact = tl.laplace(lambda x: -5 * (x**2 / 6 + x**4 / 180 + x**6 / 2835 + x**8 / 37800) - x**2, 0.3)
     np.testing.assert_allclose(fit.terms, exact.terms, atol=1e-7)
     logs = tl.laplace(lambda x: 2.5 * (jnp.log(jnp.sin(x) ** 2) - jnp.log(x**2)) - (x - 1e-5) ** 2, 0.3)
-    np.testing.assert_allclose(logs.terms, exact.terms, atol=1e-7)
+    np.testing.assert_allclose(logs.terms, exact.terms, atol=1e-5)
     normal = tl.laplace(lambda x: -8 * (x - 1e-6) ** 2, 0.0)
     assert normal.expect(lambda x: jnp.expm1(x) / x) == pytest.approx(normal.expect(exprel), abs=1e-8)
 

@@ -75,14 +75,15 @@ def test_a_normal_density_is_exact(normal):
     assert normal.settling and normal.error < 1e-7
     assert normal.log_integral == pytest.approx(np.log(200 * np.pi), abs=1e-12)
     np.testing.assert_allclose(normal.expect(lambda x: jnp.array([x[0] ** 4, x[1]])), [3, 1e9])
+    assert normal.expect(lambda x: x[0] > 0.5) == pytest.approx(special.ndtr(-0.5), abs=5e-4)
+    assert normal.expect(lambda x: x[0] ** 6) == pytest.approx(15, rel=2e-3)
     assert normal.fully_exponential(lambda x: jnp.exp(4 * x[0])) == pytest.approx(np.exp(8))
 
 
 @pytest.mark.parametrize(
     ("method", "g", "cause"),
     [
-        ("expect", lambda x: x[0] > 0.5, "not smooth"),
-        ("expect", lambda x: x[0] ** 6, "changes too much"),
+        ("expect", lambda x: jnp.exp(x[0] ** 2 / 2), "infinite"),
         ("expect", lambda x: jnp.log(x[0] + 1), "not finite on"),
         ("fully_exponential", lambda x: x[0] - 1, "needs a positive `g`"),
         ("fully_exponential", lambda x: x[0] + 1, "not positive on"),

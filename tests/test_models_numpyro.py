@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import tensorlap as tl
 
@@ -76,3 +76,25 @@ def test_the_same_model_with_other_variables():
     for args, count in calls:
         fit = tl.laplace(tl.numpyro(model, *args), corrections=0)
         assert len(fit.names) == count and abs(fit.log_integral) < 0.01
+
+
+def test_a_dispersion_whose_far_values_are_only_rounding():
+    """From about 1e13 on, NumPyro's negative binomial is noise, and then a constant far above the mode."""
+    y = np.random.default_rng(5).negative_binomial(3, 0.5, 50)
+
+    def model(scale):
+        k = numpyro.sample("k", dist.LogNormal(0, scale))
+        numpyro.sample("y", dist.NegativeBinomial2(3.0, k), obs=y)
+
+    def truth(scale):
+        u, step = np.linspace(-6, 600, 30_000, retstep=True)
+        k, logs = np.exp(u), stats.norm.logpdf(u, 0, scale)
+        for count in y:
+            logs += sum(np.log1p(j / k) for j in range(count)) - (k + count) * np.log1p(3 / k)
+        return special.logsumexp(logs, b=step) + np.sum(y * np.log(3) - special.gammaln(y + 1))
+
+    fit = tl.laplace(tl.numpyro(model, 3.0))
+    assert abs(fit.log_integral - truth(3)) <= fit.error < 0.05 and fit.marginal("k").ppf(0.975) < 100
+    with pytest.warns(tl.SettlingWarning, match="lost to rounding"):
+        vague = tl.laplace(tl.numpyro(model, 100.0))
+    assert abs(vague.log_integral - truth(100)) <= vague.error < 1

@@ -145,3 +145,47 @@ def test_a_funnel_whose_series_ends_is_not_taken_for_a_heavy_tail():
     fit = tl.laplace(funnel, np.zeros(24))
     assert fit.method == "series" and fit.log_integral == pytest.approx(12 * np.log(2 * np.pi), abs=1e-4)
     assert fit.marginal(0).interval() == pytest.approx([-1.96, 1.96], abs=0.01)
+
+
+def test_odds_whose_probability_rounds_to_one():
+    def odds(x):
+        p = jnp.minimum(1 / (1 + jnp.exp(-x)), 1 - 2.0**-52)
+        return p / (1 - p)
+
+    for failures, finite in [(0.5, 0), (1, 0), (2, 1), (3.5, 2)]:
+        fit = tl.laplace(lambda x, b: 20 * x - (20 + b) * jnp.logaddexp(0, x), 0.0, args=(failures,))
+        assert moments(fit.marginal(odds)) == finite
+
+
+@pytest.mark.parametrize("size", [5, 8])
+def test_a_mean_that_the_series_cannot_follow_comes_from_the_marginal(size):
+    y = np.arange(size) ** 1.5
+    fit = tl.laplace(
+        lambda p, y: -jnp.sum(p[1] + (y - p[0]) ** 2 / 2 * jnp.exp(-2 * p[1])), [0, 0], args=(y,)
+    )
+    assert fit.expect(lambda p: jnp.exp(2 * p[1])) == pytest.approx(size * y.var() / (size - 3), rel=1e-3)
+
+
+@pytest.mark.parametrize("groups", [3, 40])
+def test_a_robust_regression_has_a_mode_at_its_outliers(groups):
+    def rows(eta, y):
+        return jnp.logaddexp(-(((y - eta) / 0.3) ** 2) / 2, -8)
+
+    y = np.random.default_rng(0).normal(0, 0.3, (groups, 12))
+    y[1, :6] += 30
+    with pytest.warns(tl.SettlingWarning, match="another mode"):
+        fit = tl.laplace(tl.glm(np.repeat(np.eye(groups), 12, axis=0), y.ravel(), rows, prior_precision=1e-3))
+    u, step = np.linspace(-10, 40, 2001, retstep=True)
+    logs = np.logaddexp(-(((y[..., None] - u) / 0.3) ** 2) / 2, -8).sum(axis=1)
+    logs += stats.norm.logpdf(u, 0, np.sqrt(1000))
+    assert fit.log_integral == pytest.approx(special.logsumexp(logs, 1, step).sum(), abs=1e-5)
+    assert fit.mean[1] == pytest.approx(special.softmax(logs[1]) @ u, abs=1e-4)
+
+
+def test_sampling_follows_a_bent_tail():
+    def banana(x):
+        return -(x[0] ** 2 + (x[1] - 2 * x[0] ** 2) ** 2 + x[2:] @ x[2:]) / 2
+
+    fit = tl.laplace(banana, np.ones(4))
+    assert fit.marginal(1).method == "sampling"
+    assert fit.sd == pytest.approx([1, 3, 1, 1], rel=0.02)

@@ -37,10 +37,9 @@ def test_a_boundary_that_no_axis_meets(distance):
         assert fit.mean.sum() / 30**0.5 == pytest.approx(stats.truncnorm.mean(-np.inf, distance), abs=0.01)
 
 
-def test_a_mean_that_builds_up_over_many_parameters_is_refused():
+def test_a_mean_that_builds_up_over_many_parameters_is_not_left_to_the_series():
     fit = tl.laplace(lambda x: -x @ x / 2, np.ones(20))
-    with pytest.raises(tl.TensorlapError, match="changes too much"):
-        fit.expect(lambda x: jnp.exp(-x @ x / 10))
+    assert fit.expect(lambda x: jnp.exp(-x @ x / 10)) == pytest.approx(1.2**-10, rel=2e-3)
     assert fit.expect(lambda x: x @ x) == pytest.approx(20)
 
 

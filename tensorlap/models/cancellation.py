@@ -31,6 +31,8 @@ _WEIGHTS = np.array(
 _RADII = 2.5 ** np.arange(-25, 16)
 _MOST_AXES = 8
 _REMEMBERED = 3
+#: After this many searches that helped nothing, the noise is taken not to come from a singularity.
+_MOST_FAILURES = 4
 _SMOOTH = 1e-3
 
 
@@ -50,6 +52,7 @@ class Mender:
     def __init__(self, each_axis: bool = True) -> None:
         self._each_axis = each_axis
         self._moves: list[Floats] = []
+        self._failures = 0
 
     @np.errstate(all="ignore")
     def mended(
@@ -63,7 +66,7 @@ class Mender:
         for move in self._moves:
             attempt.improve(move, attempt.pending)
         for direction in self._directions(point):
-            if not len(items := attempt.pending):
+            if not len(items := attempt.pending) or self._failures >= _MOST_FAILURES:
                 break
             gains = []
             for radius in _RADII:
@@ -72,6 +75,7 @@ class Mender:
                 items, gained = attempt.improve(radius * direction, items)
                 gains += [radius * direction] * gained
             self._moves = gains[:-3:-1] + self._moves
+        self._failures += attempt.has_failed
         del self._moves[_REMEMBERED:]
         return attempt.values, np.where(attempt.is_resolved, 0, attempt.errors)
 
@@ -104,6 +108,12 @@ class _Attempt:
     @property
     def pending(self) -> Items:
         return np.flatnonzero(self._wanting.any(axis=1))
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether nothing was mended, although the errors are far too large."""
+        is_gross = self.errors > TOLERABLE / SOUND * self._allowed(np.abs(self.values))
+        return bool(is_gross.any()) and np.array_equal(self.values, self._direct, equal_nan=True)
 
     def _pair(self, move: Floats, shake: float, items: Items) -> Floats:
         return np.array([self._evaluate(sign * move, shake, items) for sign in (1, -1)])

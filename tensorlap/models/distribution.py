@@ -13,6 +13,10 @@ from tensorlap.running.sources import Floats
 
 #: A moment is not given if about this share of it may lie beyond the range that was computed.
 _UNFINISHED = 0.01
+#: Nor is it if this share is owed to tails with this probability, or with the next where rounding ends them.
+_OWED = 0.05
+_RARE = 1e-11
+_RARE_IF_STUCK = 1e-3
 
 
 class Marginal:
@@ -36,12 +40,16 @@ class Marginal:
         cdf = np.append(0, np.cumsum(cells)) / cells.sum()
         weights = density * np.gradient(u) * np.r_[0.5, np.ones(len(u) - 2), 0.5] / cells.sum()
         mean = weights @ x
+        tails = np.minimum(np.cumsum(weights), np.cumsum(weights[::-1])[::-1])
+        is_stuck = np.append(np.diff(x) == 0, False)
+        is_rare = tails < np.where(is_stuck, _RARE_IF_STUCK, _RARE)
         moments: list[float] = []
         for order, value in enumerate([mean, np.sqrt(weights @ (x - mean) ** 2)], 1):
             powers = np.abs(x - mean) ** order
             beyond = (density / cells.sum() * np.abs(u) * powers)[[0, -1]]
             # An end with real density is a boundary, and not a tail.
             is_cut = (beyond > _UNFINISHED * (weights @ powers)) & (density[[0, -1]] < 1e-6)
+            is_cut |= (weights * powers)[is_rare].sum() > _OWED * (weights @ powers)
             moments.append(
                 float(value) if np.isfinite([*moments, value]).all() and not is_cut.any() else np.nan
             )

@@ -22,6 +22,7 @@ _SAMPLED = 50
 _ROUGH = 0.25
 #: The quadrature that measures the error is itself good only to about a tenth of this.
 _FINEST_ERROR = 1e-8
+_SLIGHT = 1e-3
 _DEFAULT_CORRECTIONS = 2
 
 
@@ -31,9 +32,8 @@ class Evidence:
     def __init__(self, model: Model, start: Floats, corrections: int | None) -> None:
         self._model = model
         self._automatic = corrections is None
-        self._peaks = [
-            find_peak(blocks, start[blocks.columns], model.layout.names) for blocks in model.groups
-        ]
+        peaks = [find_peak(blocks, start[blocks.columns], model.layout.names) for blocks in model.groups]
+        self._peaks = [part for peak in peaks for part in peak.apart()]
         self._count = self._afforded if corrections is None else corrections
         plain, computed = sum(float(peak.plain.sum()) for peak in self._peaks), self._terms(self._count)
         #: On the log scale: the plain Laplace value, then each correction.
@@ -47,6 +47,16 @@ class Evidence:
             self._fall_back()
         elif self._count and not self.settling:
             self._warn_unsettled(f"({_listed(computed)})", f"`log_integral` may be off by {self.error:.2g}")
+        if self._lost > _SLIGHT:
+            warn(
+                "far from the mode the log density is lost to rounding, although there is still mass there. "
+                "That part is left out. Use a prior with a lighter tail"
+            )
+
+    @property
+    def _lost(self) -> float:
+        """A plateau may go on for many times the distance at which it was lost."""
+        return sum(float(np.log1p(10 * peak.blocks.lost)) for peak in self._peaks)
 
     def _terms(self, count: int) -> list[float]:
         return (
@@ -88,12 +98,11 @@ class Evidence:
                 self._warn_unsettled(f"({_listed(self.terms[1:])})", risk)
             else:
                 warn("no correction is within reach, and sampling failed: `log_integral` is plain Laplace's")
-        elif not self._peaks[0].is_alone:
+        elif not all(peak.is_alone for peak in self._peaks):
             warn(f"{self._cause()}. The answer includes what was found, but there may be more")
 
     def _cause(self) -> str:
-        peak = self._peaks[0]
-        if peak.is_alone:
+        if not (peak := next((peak for peak in self._peaks if not peak.is_alone), None)):
             return "the posterior is far from normal"
         heaviest = max(peak.rivals, key=lambda rival: rival.log_mass)
         what = "another mode" if heaviest.is_mode else "a plateau"
@@ -134,7 +143,7 @@ class Evidence:
             if np.isinf(errors).any():
                 errors = np.where(np.isinf(errors), group.series_errors(self.corrections), errors)
             total += float(errors.sum())
-        return max(total, _FINEST_ERROR)
+        return max(total + self._lost, _FINEST_ERROR)
 
     def __repr__(self) -> str:
         lines = [f"{'':<14}{'term':>16}{'sum':>16}"]

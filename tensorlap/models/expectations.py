@@ -28,6 +28,8 @@ _TOLERATED_MASS = 1e-3
 _LARGEST_C = 0.25
 _UNEXPLAINED = 0.02
 _LARGEST_SHORTFALL = 0.25
+#: As a share of the standard deviation of g.
+_ROUGH = 0.01
 _DRAWS = 4096
 _PIECE = 2**22
 
@@ -37,6 +39,8 @@ class Estimate(NamedTuple):
     corrected: float
     #: Whether the approximation can follow g over the bulk of the posterior.
     reliable: bool
+    #: Unless it is 0: the last term is large, and another route should confirm the value to within this.
+    doubt: float = 0
 
 
 class Quantity:
@@ -181,7 +185,9 @@ class Quantity:
         miss = np.abs(means - sum(series)).max()
         corrected = plain + float(np.sum(terms))
         reliable = miss <= _TOLERATED_MISS * spread + 1e-9 * abs(plain)
-        return Estimate(plain, corrected, bool(reliable and (d == 1 or self._agrees_with_draws(corrected))))
+        reliable = reliable and (d == 1 or self._agrees_with_draws(corrected))
+        is_rough = max(np.abs(terms[-1]).max(), miss) > _ROUGH * self._unit
+        return Estimate(plain, corrected, bool(reliable), _ROUGH * self._unit / 10 * is_rough)
 
     def fully_exponential(self, estimate: Floats | None) -> Estimate:
         """Theorem 6, with its c as the correction. From `estimate`, h is first moved one Newton step."""

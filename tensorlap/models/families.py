@@ -13,6 +13,7 @@ from tensorlap.errors import TensorlapError, did_you_mean
 from tensorlap.models.arguments import finite_array, require
 from tensorlap.models.density import Indices
 from tensorlap.models.functions import JaxFunction
+from tensorlap.models.jaxprs import import_jax
 from tensorlap.models.links import log_logistic, log_normal
 from tensorlap.running.sources import Floats
 
@@ -21,6 +22,7 @@ Curve = Callable[[Floats, int], list[Floats]]
 
 #: A count computed as proportion * trials is whole only to rounding.
 _WHOLE = 1e-12
+_MOST_COLUMNS = 3
 
 
 class Likelihood(ABC):
@@ -41,6 +43,10 @@ class Likelihood(ABC):
     @abstractmethod
     def take(self, chosen: Indices) -> "Likelihood":
         """Those places along the first axis."""
+
+    def guesses(self) -> list[Floats]:
+        """Predictors at which a row that is not concave may have a maximum of its own."""
+        return []
 
     @property
     @abstractmethod
@@ -89,7 +95,12 @@ class _Written(Likelihood):
     function: JaxFunction
     offset: Floats
     rows: Indices
+    responses: Floats
     epsilon: float
+
+    def guesses(self) -> list[Floats]:
+        """Each column of the response, under the identity link and the log link."""
+        return [(eta - self.offset)[self.rows] for eta in (*self.responses, *np.log(self.responses))]
 
     def of_rows(self, rows: Indices) -> Likelihood:
         return replace(self, rows=rows)
@@ -144,7 +155,8 @@ def _written(family: Callable[[Any, Any], Any], y: Any, offset: Floats) -> Likel
             "`family` must give each row's log likelihood from that row's own `eta`. Where rows depend on "
             "each other, pass the whole log density to `tl.laplace`"
         )
-    return _Written(function, offset, np.arange(rows), function.epsilon)
+    columns = np.hstack([part.reshape(rows, -1) for part in import_jax().tree.leaves(y)])
+    return _Written(function, offset, np.arange(rows), columns.T[:_MOST_COLUMNS], function.epsilon)
 
 
 def _mirrored(curve: Curve, eta: Floats, highest: int) -> list[Floats]:

@@ -183,8 +183,24 @@ class Fit(Evidence):
         )
 
     def expect(self, g: Callable[[Any], Any]) -> Any:
-        """The posterior mean of a smooth JAX function of the parameters: a float, or an array like g's."""
-        return self._average(self._model.function(g), lambda quantity: quantity.expect(self._count))
+        """The posterior mean of a JAX function of the parameters: a float, or an array like g's."""
+        return self._average(self._model.function(g), self._expected)
+
+    def _expected(self, quantity: Quantity) -> Estimate:
+        """By the series. Where that cannot follow g closely, the default takes the mean of g's marginal."""
+        estimate = quantity.expect(self._count)
+        if not self._automatic or (estimate.reliable and not estimate.doubt):
+            return estimate
+        marginal, trusted = marginals.of_function(quantity, self._choice(quantity.settled))
+        mean = marginal.mean()
+        if not trusted or (estimate.reliable and abs(mean - estimate.corrected) < estimate.doubt):
+            return estimate
+        if np.isnan(mean):
+            raise TensorlapError(
+                "the posterior mean of `g` is infinite, or is owed to very rare values. `marginal(g)` gives "
+                "its median and intervals"
+            )
+        return Estimate(mean, mean, reliable=True)
 
     def fully_exponential(self, g: Callable[[Any], Any], *, estimate: Any = None) -> Any:
         """The posterior mean of a positive JAX function, by Theorem 6: one Newton step, and 1 + c.

@@ -113,7 +113,7 @@ class JaxFunction:
             with import_jax().enable_x64(True):
                 return self.kernels.values(self.constants, points, shake=shake)
 
-        if self.mender and len(flat) <= _MOST_MENDED:
+        if self.mender and shake is None and len(flat) <= _MOST_MENDED:
             results = self.mender.mended(
                 lambda move, shake, items: at(flat[items] + move, shake),
                 len(flat),

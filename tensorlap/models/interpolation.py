@@ -43,11 +43,21 @@ class Interpolated(Derivatives):
             tensor, done = np.tensordot(np.diagonal(metric), self._on_axes[:, 2], 1), 1
         elif order == 4 or (order in (5, 6) and loops >= order - 4 and is_plain):
             tensor, done = self._mixed[order], order - 4
+        elif order in (5, 6) and loops >= order - 4 and np.linalg.eigvalsh(metric)[0] > 0:
+            return self._rewhitened(order, loops, np.linalg.cholesky(metric))
         else:
             return super().traced(order, loops, metric)
         tensor = symmetric(tensor)
         for _ in range(loops - done):
             tensor = np.tensordot(tensor, metric)
+        return tensor
+
+    def _rewhitened(self, order: int, loops: int, root: Array) -> Floats:
+        """Traced in the basis in which the metric is the identity, and then carried back."""
+        other = Interpolated(self._function, self._point, self._basis @ root, self._factor)
+        tensor = other.traced(order, loops, np.eye(self.dimension))
+        for _ in range(tensor.ndim):
+            tensor = np.tensordot(tensor, np.linalg.inv(root), (0, 0))
         return tensor
 
     def _on_lines(self, directions: Floats) -> Floats:

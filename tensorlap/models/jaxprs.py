@@ -74,8 +74,9 @@ def replay(
         return value * (1 + ramps[value.shape] * (random.uniform(0.5, 2) * random.choice([-1, 1])))
 
     def applied(equation: Any, operands: list[Array]) -> list[Array]:
-        if equation.primitive.name == "jit":
-            inner = equation.params["jaxpr"]
+        # What is shaken is not differentiated again, so its custom rules are no longer needed.
+        if equation.primitive.name == "jit" or (shake is not None and equation.primitive.name in RULES):
+            inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
             return run(
                 inner.jaxpr,
                 [*(np.array(c) if isinstance(c, np.ndarray) else c for c in inner.consts), *operands],

@@ -75,7 +75,11 @@ def _search(
         try:
             here = newton(blocks, point)
         except TensorlapError as error:
-            raise TensorlapError(f"no mode was found, and the density may be unbounded: {error}") from None
+            raise TensorlapError(
+                "no mode was found, and the density may be unbounded. That of a hierarchical model is, "
+                "as its scale falls to 0, unless each effect is written as the scale times a standard one. "
+                f"Here {error}"
+            ) from None
         was, now = previous.squared_length(previous.step), here.squared_length(previous.step)
         unsteady = np.abs(now - was) > _STEADY * np.abs(was)
         hopeless = arrived & ((unsteady & (previous.distance <= patience)) | (here.least < FLAT))

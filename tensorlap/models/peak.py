@@ -25,6 +25,9 @@ NEGLIGIBLE_SHIFT = 0.02
 _PROBE = 0.05
 _REMOTE = 1e4
 _RAYS = 2
+#: On the log scale: a start this little below the mode may lead to a rival. So many blocks are searched.
+_SUSPECT = 20
+_MOST_APART = 128
 
 
 def is_definite(matrices: Floats) -> NDArray[np.bool_]:
@@ -86,7 +89,8 @@ class Peak:
         hessian = blocks.slope(mode, rough)[1]
         if np.linalg.eigvalsh(hessian).min() < 0.5:
             raise flat_direction()
-        peak = Peak(blocks, mode, rough @ whitening(hessian))
+        basis = rough @ whitening(hessian)
+        peak = Peak(blocks.guarded(mode, basis), mode, basis)
         if not blocks.convex:
             remote = _REMOTE * np.concatenate([np.eye(peak.dimension), -np.eye(peak.dimension)])
             if (peak.rise(remote[:, None]) < 40).any():
@@ -97,6 +101,19 @@ class Peak:
         if len(chosen) == self.count:
             return self
         return Peak(self.blocks.take(chosen), self.mode[chosen], self.basis[chosen])
+
+    def apart(self) -> "list[Peak]":
+        """With each block that may have a distant mode as a peak of its own, so that it is searched."""
+        if self.count == 1 or not len(starts := self.blocks.starts(self.mode, self.basis)):
+            return [self]
+        is_distant = (
+            np.linalg.norm(np.linalg.solve(self.basis, (starts - self.mode)[..., None]), axis=(2, 3)) > 6
+        )
+        rises = np.where(is_distant, self.blocks.energy(starts) - self.energy, np.inf)
+        lowest = np.fmin.reduce(rises)
+        suspects = np.argsort(lowest)[: min(_MOST_APART, (lowest < _SUSPECT).sum())]
+        rest = np.setdiff1d(np.arange(self.count), suspects)
+        return [self.take(part) for part in (*suspects[:, None], rest) if len(part)]
 
     def points(self, z: Floats) -> Floats:
         """From shape (S, B, d), or (S, 1, d) for the same z in every block."""
@@ -194,7 +211,7 @@ class Peak:
             centre, basis = inverse @ (place.point - mode.point), inverse @ place.basis
             rivals.append(Rival(centre, basis, float(log_mass - np.linalg.slogdet(mode.basis)[1]), is_mode))
 
-        for other in other_modes(self.blocks, mode):
+        for other in other_modes(self.blocks, mode, self.blocks.starts(self.mode, self.basis)[:, 0]):
             height = (self.energy - self.blocks.energy(other.point[None])).item()
             add(other, height + np.linalg.slogdet(other.basis)[1], is_mode=True)
         if self.dimension == 1:  # The only line has seen any plateau.

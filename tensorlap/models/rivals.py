@@ -47,7 +47,7 @@ class _Copies(Landscape):
         return self._block.rounding(energy)
 
 
-def other_modes(block: Blocks, first: Mode) -> list[Mode]:
+def other_modes(block: Blocks, first: Mode, suggested: Floats) -> list[Mode]:
     """Each mode that is found is searched from in turn.
 
     The starts are scattered, and also mirrored as the symmetries of mixtures and factor models mirror them.
@@ -59,7 +59,9 @@ def other_modes(block: Blocks, first: Mode) -> list[Mode]:
         directions = random.standard_normal((len(_SCATTER), d))
         moves = (directions * (_SCATTER / np.linalg.norm(directions, axis=1))[:, None]) @ basis.T
         starts = [-point, point[::-1], *(point + moves), *(point - moves)]
-        if len(known) > 1:
+        if len(known) == 1:
+            starts += list(suggested)
+        else:
             starts += [random.permutation(point) for _ in range(min(d, 8))]
         _scout(_Copies(block), np.array(starts), known)
     return known[1:]

@@ -21,6 +21,9 @@ _FLOPS = 10
 _FEW = 12
 #: Past this variance inflation, a sparse design loses too many digits unless it is whitened.
 _COLLINEAR = 1e4
+#: A row is an outlier if its log likelihood could be this much higher.
+_OUTLYING = 3
+_STARTS = 7
 
 
 @dataclass(eq=False)
@@ -85,6 +88,25 @@ class RegressionBlocks(Blocks):
             derivatives[order] = np.vecdot(power, weights)
         derivatives[2] += np.vecdot(directions, _applied(self.precision, directions))
         return derivatives
+
+    def starts(self, mode: Floats, basis: Floats) -> Floats:
+        """A robust likelihood may have another mode, which fits the rows that this one takes for outliers."""
+        if not (guesses := self.likelihood.guesses()):
+            return super().starts(mode, basis)
+        here = self._predictors(mode)
+        trials = np.nan_to_num([here, *guesses], posinf=0, neginf=0)
+        energies = np.nan_to_num(self.likelihood.energies(trials, 0)[0], nan=np.inf)
+        is_outlier = energies[0] - energies.min(axis=0) > _OUTLYING
+        shifts = (np.take_along_axis(trials, energies.argmin(axis=0)[None], 0)[0] - here) * is_outlier
+        # Outliers from all over their range are fitted one at a time, and then all together.
+        ranks = (np.linspace(0, 0.999, _STARTS)[:, None] * is_outlier.sum(axis=1)).astype(np.intp)
+        blocks, rows = np.arange(len(mode)), self._rows(basis)
+        chosen = np.argsort(np.where(is_outlier, shifts, np.inf))[blocks, ranks]
+        own = rows[blocks, chosen]
+        single = np.nan_to_num(own * (shifts[blocks, chosen] / np.vecdot(own, own))[..., None])
+        inverse: Any = np.linalg.pinv(_gram(rows, 1.0 * is_outlier))
+        joint = _applied(inverse, _applied(rows.mT, shifts))
+        return mode + _applied(basis, np.concatenate([single, joint[None]]))
 
     def rounding(self, energy: Floats) -> Floats:
         # The normalising constants of large counts cancel against the rest of the likelihood.
