@@ -27,7 +27,7 @@ LOOSE, _FAIR = 1e-5, 1e-9
 _UNSURE, _GROWTH, _SEVERAL = 0.15, 4, 0.2
 #: A series stands if it leaves this share of Laplace's error, and moves the estimates by so many errors.
 _LEFT, _BIAS = 0.05, 0.05
-#: The pairs' gradient is not worth finding if propagation alone is this near to the series.
+#: The pairs' gradient is not worth finding if propagation alone is this near to a costly series.
 _NEAR = 0.12
 _UNCHECKED = "the integral over the random effects could not be checked, since propagation does not converge"
 
@@ -95,7 +95,7 @@ class Referee:
         #: Whether a block is so large that propagation should lead the search to the series' maximum.
         self.is_costly = any(objective.batches[k].effects.shape[1] > _COSTLY for k in self.large)
         self.has_failed = False
-        #: Whether the series last judged was so near to propagation alone that the pairs were only guessed.
+        #: Whether the series last judged was near to propagation alone, without its pairs.
         self.is_near = False
         self._settling = False
 
@@ -124,20 +124,20 @@ class Referee:
                 [terms(point.modes[k], self._most[k]).sum(axis=0) for k in self.large]
             )
         slope = point.gradient - reference.point.gradient
-        bias = reference.length(slope)
+        bias, near = reference.length(slope), _NEAR if self.is_costly else _BIAS
         for is_guess in [True] * self.is_costly + [False]:
             added = reference.guess if is_guess else reference.pairs
             exact, error = reference.alone + added, reference.error(added)
             miss, gap = (np.abs(each - exact).sum() for each in (values, reference.plain))
             stands = bool(miss <= _LEFT * gap + error)
-            self.is_near = bias < _NEAR and 4 * miss * reference.leverage < _NEAR / 2
+            self.is_near = bias < near and 4 * miss * reference.leverage < _NEAR / 2
             if stands and self.is_near:
                 break
         self._settling = is_settling(np.abs(best - exact).sum(), gap, NEGLIGIBLE + error)
         if not self.is_near and any(rules[k] != Series(0) for k in self.large):
             unsure = reference.unsure(added) * reference.length(reference.slope)
             bias = reference.length(slope - reference.slope) + unsure
-            stands &= bias <= _BIAS + 2 * unsure
+            stands &= bias <= _BIAS + unsure
         doubt = None if self._settling else NOT_SETTLING
         return stands and self._settling, Verdict(
             values.sum(), 1.2 * miss + error, self._settling, doubt, bias
