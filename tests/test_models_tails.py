@@ -155,6 +155,8 @@ def test_odds_whose_probability_rounds_to_one():
     for failures, finite in [(0.5, 0), (1, 0), (2, 1), (3.5, 2)]:
         fit = tl.laplace(lambda x, b: 20 * x - (20 + b) * jnp.logaddexp(0, x), 0.0, args=(failures,))
         assert moments(fit.marginal(odds)) == finite
+    slight = tl.laplace(lambda x: jnp.logaddexp(-(x**2) / 2, -jnp.sqrt(1 + x**2) - 7), 0.1)
+    assert moments(slight.marginal(jnp.exp)) == 0
 
 
 @pytest.mark.parametrize("size", [5, 8])

@@ -17,6 +17,9 @@ _UNFINISHED = 0.01
 _OWED = 0.05
 _RARE = 1e-11
 _RARE_IF_STUCK = 1e-3
+#: Nor if, between these probabilities, the power grows almost as fast as the probability falls.
+_FAR_OUT = (1e-9, 1e-7)
+_DIVERGING = 0.97
 
 
 class Marginal:
@@ -40,21 +43,17 @@ class Marginal:
         cdf = np.append(0, np.cumsum(cells)) / cells.sum()
         weights = density * np.gradient(u) * np.r_[0.5, np.ones(len(u) - 2), 0.5] / cells.sum()
         mean = weights @ x
-        tails = np.minimum(np.cumsum(weights), np.cumsum(weights[::-1])[::-1])
-        is_stuck = np.append(np.diff(x) == 0, False)
-        is_rare = tails < np.where(is_stuck, _RARE_IF_STUCK, _RARE)
-        moments: list[float] = []
+        moments = []
         for order, value in enumerate([mean, np.sqrt(weights @ (x - mean) ** 2)], 1):
             powers = np.abs(x - mean) ** order
             beyond = (density / cells.sum() * np.abs(u) * powers)[[0, -1]]
             # An end with real density is a boundary, and not a tail.
             is_cut = (beyond > _UNFINISHED * (weights @ powers)) & (density[[0, -1]] < 1e-6)
-            is_cut |= (weights * powers)[is_rare].sum() > _OWED * (weights @ powers)
-            moments.append(
-                float(value) if np.isfinite([*moments, value]).all() and not is_cut.any() else np.nan
-            )
+            moments.append(float(value) if np.isfinite(value) and not is_cut.any() else np.nan)
         pdf = np.nan_to_num(density / cells.sum() / np.gradient(x, u), posinf=0)
-        return Marginal(x, pdf, cdf, (moments[0], moments[1]), method)
+        highest = min(_allowed_by_tail(x, weights), _allowed_by_tail(x[::-1], weights[::-1]))
+        marginal = Marginal(x, pdf, cdf, (moments[0], moments[1]), method)
+        return marginal.with_moments(0 if np.isnan(moments[0]) else highest)
 
     @staticmethod
     def of_draws(values: Floats, weights: Floats, method: str) -> "Marginal":
@@ -67,7 +66,7 @@ class Marginal:
         pdf = (np.interp(high, x, cdf) - np.interp(low, x, cdf)) / (high - low)
         sizes = np.abs(x - mean)
         sd = np.sqrt(weights @ sizes**2) if has_mean(sizes**2, weights) else np.nan
-        moments = (mean if has_mean(sizes, weights) else np.nan, sd)
+        moments = (mean, sd if np.isfinite(sd) else np.nan) if has_mean(sizes, weights) else (np.nan, np.nan)
         return Marginal(x, pdf, cdf, moments, method)
 
     @staticmethod
@@ -110,6 +109,21 @@ class Marginal:
     def __repr__(self) -> str:
         low, high = self.interval()
         return f"<marginal: mean {self.mean():.4g}, sd {self.std():.4g}, 95% from {low:.4g} to {high:.4g}>"
+
+
+def _allowed_by_tail(x: Floats, weights: Floats) -> int:
+    """0, 1 or 2: the highest order of moment that the tail at the start of `x` leaves finite."""
+    tail = np.cumsum(weights)
+    sizes = np.abs(x - np.interp(0.5, tail, x))
+    outer, inner = np.interp(_FAR_OUT, tail, sizes)
+    growth = np.log(outer / inner) / np.log(_FAR_OUT[1] / _FAR_OUT[0])
+    # Rounding can end a tail early, as when a probability comes to 1.
+    is_rare = tail < np.where(x == x[0], _RARE_IF_STUCK, _RARE)
+    for order in (1, 2):
+        parts = weights * sizes**order
+        if order * growth > _DIVERGING or parts[is_rare].sum() > _OWED * parts.sum():
+            return order - 1
+    return 2
 
 
 def _probabilities(value: ArrayLike, name: str) -> Floats:

@@ -20,6 +20,8 @@ _SERIES_WORK = 3e10
 #: A block of up to this many parameters is also integrated directly if the series may be off by this much.
 _SAMPLED = 50
 _ROUGH = 0.25
+#: Or by this much, if it may have a shoulder that no line meets and is too large for quadrature to tell.
+_UNCERTAIN = 0.02
 #: The quadrature that measures the error is itself good only to about a tenth of this.
 _FINEST_ERROR = 1e-8
 _SLIGHT = 1e-3
@@ -125,7 +127,9 @@ class Evidence:
         if not self._automatic or not self.settling:
             return self._automatic
         errors = [group.diagnosis.errors(self._count) for group in self._groups if group.diagnosis]
-        if max(each.max() for each in errors) < _ROUGH or max(p.dimension for p in self._peaks) > _SAMPLED:
+        limits = [_ROUGH if each.peak.blocks.convex or each.is_small else _UNCERTAIN for each in self._groups]
+        is_sharp = all(each.max() < limit for each, limit in zip(errors, limits))
+        if is_sharp or max(peak.dimension for peak in self._peaks) > _SAMPLED:
             return False
         return bool(sum(group.direct.error.sum() for group in self._groups) < sum(map(np.sum, errors)) / 2)
 

@@ -187,7 +187,7 @@ class Quantity:
         reliable = miss <= _TOLERATED_MISS * spread + 1e-9 * abs(plain)
         reliable = reliable and (d == 1 or self._agrees_with_draws(corrected))
         is_rough = max(np.abs(terms[-1]).max(), miss) > _ROUGH * self._unit
-        return Estimate(plain, corrected, bool(reliable), _ROUGH * self._unit / 10 * is_rough)
+        return Estimate(plain, corrected, bool(reliable), _ROUGH * self._unit / 3 * is_rough)
 
     def fully_exponential(self, estimate: Floats | None) -> Estimate:
         """Theorem 6, with its c as the correction. From `estimate`, h is first moved one Newton step."""

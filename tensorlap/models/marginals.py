@@ -28,6 +28,8 @@ _SHORTEST_STEP = 1e-7
 _DEPTH = 16
 _MISFIT = 0.04
 _SUBDIVISIONS = 64
+#: Further down, a level keeps the corrections of the one before. Its own are costly, and may be noise.
+_CORRECTED = 12
 #: What may remain: of mass at a level that could not be reached, and of disagreement on the log scale.
 _UNREACHED = 1e-4
 _DISAGREEMENT = 0.01
@@ -48,6 +50,8 @@ class _Surfaces(ABC):
     def __init__(self, peak: Peak, normal: Floats, count: int) -> None:
         self.peak = peak
         self.normal = normal
+        self._highest = -np.inf
+        self._latest: list[Floats] = []
         plane = peak.basis[..., 1:]
         self.count = min(count, len(_LEVEL_WORK)) if plane.size else 0
         while self.count and peak.blocks.series_work(peak.mode, plane, self.count) > _LEVEL_WORK[self.count]:
@@ -84,10 +88,12 @@ class _Surfaces(ABC):
             d = len(z)
             energy = rise + np.log(normal @ normal) / 2 - np.log(np.diagonal(root)).sum()
             plain = log_standard(d) - energy - (d + 1) / 2 * np.log(2 * np.pi)
-            corrections = self._corrections(point, plane, normal, multiplier) if self.count else []
+            self._highest = max(self._highest, plain)
+            if self.count and plain > self._highest - _CORRECTED:
+                self._latest = self._corrections(point, plane, normal, multiplier)
         except (TensorlapError, np.linalg.LinAlgError):
             return None
-        return _Level(u, z, np.concatenate([np.ravel(term) for term in (plain, *corrections)]))
+        return _Level(u, z, np.concatenate([np.ravel(term) for term in (plain, *self._latest)]))
 
 
 class _Planes(_Surfaces):
