@@ -234,3 +234,12 @@ def test_a_variance_that_lies_far_in_the_tail():
     )
     inverse = tl.laplace(lambda x: -2.5 * x - jnp.exp(-x), 0.0).marginal(jnp.exp)
     assert inverse.std() == pytest.approx(stats.invgamma(2.5).std(), rel=1e-3)
+
+
+def test_a_slope_keeps_its_level_sets_when_the_integral_is_sampled():
+    random = np.random.default_rng(1)
+    X, y = np.column_stack([np.ones(12), random.normal(size=(12, 2))]), random.normal(3, 2, 12)
+    best, (residual,), *_ = np.linalg.lstsq(X, y)
+    fit = tl.laplace(lambda p: -jnp.sum(p[3] + (y - X @ p[:3]) ** 2 / 2 * jnp.exp(-2 * p[3])), np.zeros(4))
+    assert fit.method == "sampling"
+    assert_matches(fit.marginal(1), stats.t(9, best[1], np.sqrt(residual / 9 * np.linalg.inv(X.T @ X)[1, 1])))

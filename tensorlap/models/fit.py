@@ -176,11 +176,8 @@ class Fit(Evidence):
 
     def _choice(self, settled: bool) -> marginals.Choice:
         is_whole = sum(peak.count for peak in self._peaks) == 1
-        return marginals.Choice(
-            self._count,
-            self._automatic,
-            bool(self.settling and not self._is_rescued if is_whole else settled),
-        )
+        settled = bool(self.settling if is_whole else settled)
+        return marginals.Choice(self._count, self._automatic, settled, is_whole and self._is_rescued)
 
     def expect(self, g: Callable[[Any], Any]) -> Any:
         """The posterior mean of a JAX function of the parameters: a float, or an array like g's."""

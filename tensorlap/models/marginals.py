@@ -34,6 +34,8 @@ _CORRECTED = 12
 _UNREACHED = 1e-4
 _DISAGREEMENT = 0.01
 _VARIATION = 0.05
+#: The most by which the distribution functions of level sets and of draws may differ.
+_CONFIRMED = 2e-3
 
 
 class _Level(NamedTuple):
@@ -207,6 +209,8 @@ class Choice(NamedTuple):
     automatic: bool
     #: Whether the series is settling on the blocks in question.
     settled: bool
+    #: Whether it was too rough to be used all the same, so that draws must confirm the level sets.
+    rough: bool
 
 
 def _chosen(
@@ -218,6 +222,11 @@ def _chosen(
     peak = group.peak
     is_sound = choice.settled or (peak.dimension == 1 and peak.is_alone)
     marginal, passed = by_levels() if is_sound or not choice.automatic else (None, False)
+    if marginal and passed and choice.rough and peak.dimension > 1 and group.draws.trusted:
+        values = at_points(peak.points(group.draws.z[:, None]))[:, 0]
+        order = np.argsort(values)
+        gaps = marginal.cdf(np.nan_to_num(values[order])) - np.cumsum(group.draws.weights[order])
+        passed = bool(np.abs(gaps).max() < _CONFIRMED)
     if marginal and ((passed and is_sound) or not choice.automatic):
         return Outcome(marginal, passed and is_sound)
     draws = group.draws
