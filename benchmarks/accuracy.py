@@ -298,7 +298,7 @@ def summary(name: str, results: list[Result]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=4)
+    parser.add_argument("--seed", type=int, default=5)
     parser.add_argument(
         "--all", action="store_true", help="list every problem, not only those that went badly"
     )
