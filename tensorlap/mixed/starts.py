@@ -39,7 +39,7 @@ def starts_of(objective: Objective, beta: Floats, corrections: int | None) -> li
 
     starts = [climbed(parameters(1, 0.5))]
     best = starts[0].point
-    others = list(_other_peaks(objective, best, unit))
+    others = list(_other_peaks(objective, starts[0], unit))
     if design.counts.min() <= _FEW_LEVELS:
         without = objective.modes(parameters(0, 0.5), [2] * len(plain), None)
         is_close = -sum(mode.energy.sum() for mode in without) > best.value - _RIVAL
@@ -54,14 +54,14 @@ def starts_of(objective: Objective, beta: Floats, corrections: int | None) -> li
     return starts
 
 
-def _other_peaks(objective: Objective, point: Point, unit: float) -> Iterator[Floats]:
+def _other_peaks(objective: Objective, start: Progress, unit: float) -> Iterator[Floats]:
     """Where the likelihood may peak again, as one group's spread narrows or widens.
 
     A covariate's slope between the levels may differ from that within them. A narrow spread then goes with
     the first, and a wide one with the second, and each may be a maximum.
     """
-    design, profile = objective.design, _Profile(objective, point)
-    L = design.factor(point.parameters)
+    design, profile = objective.design, _Profile(objective, start.point)
+    L = design.factor(start.point.parameters)
     for k in range(len(design.groups)):
         own = np.ix_(*[design.owners == k] * 2)
         square, identity = L[own] @ L[own].T, np.eye(len(L[own]))
@@ -72,8 +72,11 @@ def _other_peaks(objective: Objective, point: Point, unit: float) -> Iterator[Fl
         values, places = zip(*map(profile.at, ladder))
         rises = np.diff([-np.inf, *values, -np.inf])
         peaks = np.flatnonzero((rises[:-1] > 0) & (rises[1:] < 0))
-        # A lone peak beside the start is the start's own.
-        yield from (places[peak] for peak in peaks if abs(peak - len(_NARROWER)) > (len(peaks) == 1))
+        for peak in peaks[peaks != len(_NARROWER)]:
+            # A lone peak with the start's fixed effects is the start's own.
+            move = (places[peak] - places[len(_NARROWER)])[design.fixed]
+            if len(peaks) > 1 or move @ start.curvature[design.fixed, design.fixed] @ move > 4:
+                yield places[peak]
 
 
 class _Profile:
