@@ -69,7 +69,11 @@ def _other_peaks(objective: Objective, start: Progress, unit: float) -> Iterator
         wider = [np.linalg.cholesky(square + s * s * identity) for s in added[added < _WIDEST * unit]]
         ladder = np.repeat([L], len(_NARROWER) + 1 + len(wider), axis=0)
         ladder[:, *own] = [*(share * L[own] for share in _NARROWER), L[own], *wider]
-        values, places = zip(*map(profile.at, ladder))
+        try:
+            values, places = zip(*map(profile.at, ladder))
+        except np.linalg.LinAlgError:
+            # With counts near 10^12, a wide spread's Hessian is singular in rounding.
+            continue
         rises = np.diff([-np.inf, *values, -np.inf])
         peaks = np.flatnonzero((rises[:-1] > 0) & (rises[1:] < 0))
         for peak in peaks[peaks != len(_NARROWER)]:
