@@ -95,6 +95,17 @@ def test_a_dispersion_whose_far_values_are_only_rounding():
 
     fit = tl.laplace(tl.numpyro(model, 3.0))
     assert abs(fit.log_integral - truth(3)) <= fit.error < 0.05 and fit.marginal("k").ppf(0.975) < 100
+    rows = tl.glm(
+        np.ones(50),
+        y,
+        lambda eta, y: dist.NegativeBinomial2(3.0, jnp.exp(eta)).log_prob(y),
+        prior_precision=1 / 9,
+    )
+    assert abs(tl.laplace(rows).log_integral - truth(3)) <= fit.error
     with pytest.warns(tl.SettlingWarning, match="lost to rounding"):
         vague = tl.laplace(tl.numpyro(model, 100.0))
     assert abs(vague.log_integral - truth(100)) <= vague.error < 1
+    y = np.random.default_rng(7).negative_binomial(20, 20 / 23, 50)  # Now the noise is a few deviations away.
+    with pytest.warns(tl.SettlingWarning, match="lost to rounding"):
+        wide = tl.laplace(tl.numpyro(lambda: model(10.0)))
+    assert abs(wide.log_integral - truth(10)) <= min(wide.error, 0.05)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property, lru_cache
 from math import comb
 from typing import Any
@@ -14,6 +15,7 @@ from tensorlap.models.arguments import shown
 from tensorlap.models.autodiff import Derivatives, affordable
 from tensorlap.models.cancellation import SHAKE, noise
 from tensorlap.models.functions import JaxFunction
+from tensorlap.models.guard import Guard
 from tensorlap.models.interpolation import NODES, Interpolated, curvatures_along
 from tensorlap.models.parameters import Layout
 from tensorlap.running.sources import Floats
@@ -27,9 +29,6 @@ _DISPATCH = 10_000
 #: In standard deviations, and in roundings.
 _SHORT_STEPS = 0.002 * np.arange(-3, 4)[:, None]
 _UNSOUND = 2e9
-#: Past this many standard deviations beyond the usual distance, a value with this much rounding is dropped.
-_FAR = 10
-_NOISY = 0.01
 
 
 class Landscape(ABC):
@@ -57,8 +56,7 @@ class Blocks(Landscape):
     convex: bool
     #: Whether it is also known to have a mode.
     proper: bool
-    #: Roughly, the mass that was seen where the energy's digits run out, over the plain Laplace value.
-    lost = 0.0
+    guard: Guard | None = None
 
     @abstractmethod
     def derivatives(self, point: Floats, basis: Floats, highest: int) -> Mapping[int, Any]:
@@ -68,9 +66,18 @@ class Blocks(Landscape):
         """The same blocks, with a `slope` that is mended where its digits cancel, if that can happen."""
         return self
 
+    @property
+    def may_cancel(self) -> bool:
+        """Whether the energy may be a difference of terms that grow without limit."""
+        return False
+
     def guarded(self, mode: Floats, basis: Floats) -> "Blocks":
         """The same blocks, with an `energy` that is NaN far from there if it is only rounding."""
-        return self
+        if not self.may_cancel:
+            return self
+        blocks, least = copy(self), self.energy(mode)
+        blocks.guard = Guard.at(mode, basis, least, self.rounding(least))
+        return blocks
 
     def starts(self, mode: Floats, basis: Floats) -> Floats:
         """Shape (k, B, d): points at which the model itself suggests that there may be another mode."""
@@ -160,8 +167,10 @@ class FunctionBlock(Blocks):
 
     def energy(self, points: Floats) -> Floats:
         if points.size == len(self._identity):
-            return np.full(points.shape[:-1], -self._energy_at(points.tobytes()))
-        return -self._function.values(points)
+            energy = np.full(points.shape[:-1], -self._energy_at(points.tobytes()))
+        else:
+            energy = -self._function.values(points)
+        return self.guard.screened(points, energy, self._errors) if self.guard else energy
 
     def slope(self, point: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
         if basis is None:
@@ -176,8 +185,12 @@ class FunctionBlock(Blocks):
             )
         return -gradient, -hessian
 
-    def guarded(self, mode: Floats, basis: Floats) -> Blocks:
-        return _Guarded(self._function, mode[0], basis[0]) if self._size.may_cancel else self
+    @property
+    def may_cancel(self) -> bool:
+        return self._size.may_cancel
+
+    def _errors(self, points: Floats) -> Floats:
+        return noise(self._function.values(points), self._function.values(points, SHAKE))
 
     def careful(self) -> Blocks:
         careful = self._function.careful()
@@ -231,29 +244,6 @@ class FunctionBlock(Blocks):
         return (
             hessians * (2 * len(self._identity) * self._size.work + _DISPATCH) + d ** (3 * corrections) / 10
         )
-
-
-class _Guarded(FunctionBlock):
-    """Far out, a difference such as gammaln(k + y) - gammaln(k) is all rounding, and can look like mass."""
-
-    def __init__(self, log_density: JaxFunction, mode: Floats, basis: Floats) -> None:
-        super().__init__(log_density, len(mode))
-        self._mode, self._inverse = mode, np.linalg.inv(basis)
-        self._least = super().energy(mode[None])[0]
-        self._noisy = max(_NOISY, 100 * float(self.rounding(self._least)))
-
-    def energy(self, points: Floats) -> Floats:
-        energy, d = super().energy(points), len(self._mode)
-        distances = np.linalg.norm((points - self._mode) @ self._inverse.T, axis=-1)
-        is_doubted = (distances > np.sqrt(d) + _FAR) & (energy - self._least < 40 + d * np.log(distances))
-        if is_doubted.any():
-            doubted = energy[is_doubted]
-            errors = noise(doubted, -self._function.values(points[is_doubted], SHAKE))
-            is_edge = (errors > self._noisy / 100) & (errors < self._noisy)
-            masses = np.exp(self._least - doubted) * distances[is_doubted]
-            self.lost = max(self.lost, float(masses.max(where=is_edge, initial=0)))
-            energy[is_doubted] = np.where(errors < self._noisy, doubted, np.nan)
-        return energy
 
 
 class FunctionModel(Model):

@@ -58,7 +58,9 @@ class Evidence:
     @property
     def _lost(self) -> float:
         """A plateau may go on for many times the distance at which it was lost."""
-        return sum(float(np.log1p(10 * peak.blocks.lost)) for peak in self._peaks)
+        return sum(
+            float(np.log1p(10 * guard.lost).sum()) for peak in self._peaks if (guard := peak.blocks.guard)
+        )
 
     def _terms(self, count: int) -> list[float]:
         return (

@@ -11,6 +11,7 @@ from scipy.special import betaln, gammaln
 
 from tensorlap.errors import TensorlapError, did_you_mean
 from tensorlap.models.arguments import finite_array, require
+from tensorlap.models.cancellation import SHAKE, noise
 from tensorlap.models.density import Indices
 from tensorlap.models.functions import JaxFunction
 from tensorlap.models.jaxprs import import_jax
@@ -43,6 +44,15 @@ class Likelihood(ABC):
     @abstractmethod
     def take(self, chosen: Indices) -> "Likelihood":
         """Those places along the first axis."""
+
+    @property
+    def may_cancel(self) -> bool:
+        """Whether a row's energy may be a difference of terms that grow with the predictor."""
+        return False
+
+    def errors(self, predictor: Floats) -> Floats:
+        """If so, the rounding of each row's energy."""
+        return np.zeros_like(predictor)
 
     def guesses(self) -> list[Floats]:
         """Predictors at which a row that is not concave may have a maximum of its own."""
@@ -97,6 +107,14 @@ class _Written(Likelihood):
     rows: Indices
     responses: Floats
     epsilon: float
+    shake: float | None = None
+
+    @property
+    def may_cancel(self) -> bool:
+        return self.function.kernels.size.may_cancel
+
+    def errors(self, predictor: Floats) -> Floats:
+        return noise(self.energies(predictor, 0)[0], replace(self, shake=SHAKE).energies(predictor, 0)[0])
 
     def guesses(self) -> list[Floats]:
         """Each column of the response, under the identity link and the log link."""
@@ -120,7 +138,7 @@ class _Written(Likelihood):
             part = flat[first : first + size]
             eta = np.tile(self.offset, (len(part), 1))
             eta[:, rows] += part[:, real]
-            energies[0][first : first + size, real] = -self.function.values(eta)[:, rows]
+            energies[0][first : first + size, real] = -self.function.values(eta, self.shake)[:, rows]
             for k, each in enumerate(eta if highest else [], first):
                 energies[1:, k][:, real] = -self.function.rowwise(each, highest)[:, rows]
         return list(energies.reshape(-1, *predictor.shape))

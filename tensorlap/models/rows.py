@@ -1,6 +1,6 @@
 """The blocks of a regression, whose derivatives of every order are one weight for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from tensorlap.errors import TensorlapError
 from tensorlap.models.density import ROUNDINGS, Blocks, Indices
 from tensorlap.models.families import Likelihood
 from tensorlap.models.formulas import Series
+from tensorlap.models.guard import Guard
 from tensorlap.running.sources import Factored, Floats
 
 #: Many points are evaluated in pieces of about this many predictors.
@@ -36,6 +37,7 @@ class RegressionBlocks(Blocks):
     precision: Floats
     #: Minus the log of the prior's normalising constant.
     prior_constant: Floats
+    guard: Guard | None = None
 
     def __post_init__(self) -> None:
         self.convex = self.likelihood.concave
@@ -45,7 +47,8 @@ class RegressionBlocks(Blocks):
         arrays = {
             name: getattr(self, name)[chosen] for name in ("columns", "X", "precision", "prior_constant")
         }
-        return replace(self, likelihood=self.likelihood.take(chosen), **arrays)
+        guard = self.guard.take(chosen) if self.guard else None
+        return replace(self, likelihood=self.likelihood.take(chosen), guard=guard, **arrays)
 
     def _predictors(self, vectors: Floats) -> Floats:
         """From shape (..., B, d) to (..., B, N)."""
@@ -59,12 +62,22 @@ class RegressionBlocks(Blocks):
 
     def energy(self, points: Floats) -> Floats:
         flat = points.reshape(-1, *self.columns.shape)
-        pieces = np.array_split(
-            flat, min(len(flat), 1 + len(flat) * len(self.columns) * self.X.shape[-2] // _PIECE)
-        )
-        rows = np.concatenate([self._row_energies(piece, 0)[0].sum(axis=-1) for piece in pieces])
+        rows = self._summed(flat, lambda predictors: self.likelihood.energies(predictors, 0)[0])
         prior = np.vecdot(flat, _applied(self.precision, flat)) / 2 + self.prior_constant
-        return (rows + prior).reshape(points.shape[:-1])
+        energy = (rows + prior).reshape(points.shape[:-1])
+        if not self.guard:
+            return energy
+        return self.guard.screened(points, energy, lambda far: self._summed(far, self.likelihood.errors))
+
+    def _summed(self, points: Floats, of_rows: Callable[[Floats], Floats]) -> Floats:
+        """From shape (S, B, d) to (S, B): the sum over the rows of a function of their predictors."""
+        count = min(len(points), 1 + len(points) * len(self.columns) * self.X.shape[-2] // _PIECE)
+        pieces = np.array_split(points, count)
+        return np.concatenate([of_rows(self._predictors(piece)).sum(axis=-1) for piece in pieces])
+
+    @property
+    def may_cancel(self) -> bool:
+        return self.likelihood.may_cancel
 
     def slope(self, point: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
         _, first, second = self._row_energies(point, 2)
