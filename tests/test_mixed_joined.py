@@ -161,6 +161,19 @@ def test_a_family_whose_high_derivatives_are_lost_needs_no_series(formula, metho
     np.testing.assert_allclose(estimates(fit), estimates(usual), atol=0.01)
 
 
+def test_a_deep_nest_that_is_a_third_of_an_error_off_says_so():
+    # An exact grid puts the maximum 0.32 standard errors from this fit.
+    random = np.random.default_rng(1224)
+    rows, inner, outer, levels = (random.choice(sizes) for sizes in ([2, 3, 6], [2, 3, 6], [2, 4], [6, 15]))
+    a = np.arange(rows * inner * outer * levels) // rows
+    data = pd.DataFrame({"a": a, "b": a // inner, "c": a // inner // outer, "x": random.normal(size=len(a))})
+    sds, eta = random.uniform(0.5, 4, 3), random.uniform(-2, 0) + 0.5 * data.x.to_numpy()
+    eta = eta + sum(sd * random.normal(size=len(a))[data[name]] for sd, name in zip(sds, "abc"))
+    data["y"] = oracle.responses(random, "logit", eta)
+    with pytest.warns(tl.SettlingWarning, match="may be off by 0.3 standard errors"):
+        tl.glmm("y ~ x + (1|a) + (1|b) + (1|c)", data)
+
+
 def test_a_deep_nest_with_large_effects():
     random, a = np.random.default_rng(3), np.arange(288) // 2
     data = pd.DataFrame({"a": a, "b": a // 3, "c": a // 12, "x": random.normal(size=len(a))})

@@ -25,6 +25,8 @@ LOOSE, _FAIR = 1e-5, 1e-9
 #: What lies beyond the pairs is at most a share of them. It grows with their size for one effect, and where
 #: rows have several effects in common, as in a deep nest.
 _UNSURE, _GROWTH, _SEVERAL = 0.15, 4, 0.2
+#: The power of the spreads with which the error of propagation grows.
+_STEEP, _STEEP_IN_NESTS = 1.5, 2.4
 #: A series stands if it leaves this share of Laplace's error, and moves the estimates by so many errors.
 _LEFT, _BIAS = 0.05, 0.05
 #: The pairs' gradient is not worth finding if propagation alone is this near to a costly series.
@@ -75,9 +77,13 @@ class _Reference:
     def _size(self, added: Floats) -> float:
         return float(self._sizes[0].sum() + np.abs(added - self.guess).sum() + 1e-300)
 
+    def several(self, added: Floats) -> float:
+        """The share of the pairs that comes from rows with several effects in common."""
+        return float(np.abs(added - self.guess).sum() / self._size(added))
+
     def unsure(self, added: Floats) -> float:
         """The share of the pairs' value, and of their gradient, by which the reference may be wrong."""
-        each, several = self._sizes[0], np.abs(added - self.guess).sum() / self._size(added)
+        each, several = self._sizes[0], self.several(added)
         return float(_UNSURE + _GROWTH * (each**2).sum() / (each.sum() + 1e-300) + _SEVERAL * several)
 
     def error(self, added: Floats) -> float:
@@ -158,6 +164,7 @@ class Referee:
         added = reference.values(point) - reference.alone
         error = reference.error(added)
         by_pairs = reference.length(point.gradient - reference.point.gradient)
-        bias = max(reference.unsure(added) * by_pairs, 1.5 * error * reference.leverage)
+        steepness = _STEEP_IN_NESTS if reference.several(added) > 0.4 else _STEEP
+        bias = max(reference.unsure(added) * by_pairs, steepness * error * reference.leverage)
         doubt = NOT_CONVERGED if reference.roughness > error / 2 + 10 * NEGLIGIBLE else None
         return following, Verdict(value, error, self._settling, doubt, bias)
