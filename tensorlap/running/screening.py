@@ -115,8 +115,7 @@ class Screen:
         for layout in binding.layouts.values():
             if isinstance(layout, FactoredArgument):
                 self._finite += [part.position for part in layout if part.position not in self._finite]
-        # The largest comes last, so that the plan finds its distinct entries in the cache.
-        for head, (position, shape, _) in sorted(dense.items(), key=lambda item: item[0].rank):
+        for head, (position, shape, _) in dense.items():
             if len(set(head.groups)) == head.rank or max(shape) == 1:
                 self._finite.append(position)
                 self._positive += [position] * (head is LARGE_PARAMETER)
