@@ -113,7 +113,7 @@ class _Estimation:
             judged(self._objective, mode, Series(0), value, most, None)[0]
             if mode.batch.axes
             else Series(most)
-            for k, (mode, value, most) in enumerate(zip(point.modes, point.values, self._most))
+            for mode, value, most in zip(point.modes, point.values, self._most)
         ]
         if self._referee.is_costly:
             progress, rules, found = self._led(rules, doubts)

@@ -16,7 +16,7 @@ from tensorlap.models.arguments import finite_array, shown
 from tensorlap.models.cancellation import SOUND, Items, Mender
 from tensorlap.models.closures import detached
 from tensorlap.models.functions import cancelled, first_line
-from tensorlap.models.jaxprs import import_jax, replay
+from tensorlap.models.jaxprs import import_jax, replay, shakable
 from tensorlap.models.outcomes import Interval
 from tensorlap.models.parameters import layout_of
 from tensorlap.running.sources import Array, Floats
@@ -67,12 +67,7 @@ class _LogDensity:
 
         for _ in range(order):
             function = jax.jacfwd(function)
-
-        def shaken(theta: Array, y: Array, row: Any, shake: Array) -> Array:
-            trace = jax.make_jaxpr(function)(theta, y, row)
-            return replay(trace.jaxpr, [*trace.consts, theta, y, *jax.tree.leaves(row)], shake)[0]
-
-        return jax.jit(jax.vmap(shaken, (None, 0, 0, None)))
+        return jax.jit(jax.vmap(shakable(function), (None, 0, 0, None)))
 
     def _computed(self, order: int, theta: Floats, y: Floats, rows: Items, shake: float = 0.0) -> Floats:
         """Shape (len(y), d^order), for responses that each belong to a row."""

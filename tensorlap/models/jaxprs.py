@@ -1,6 +1,6 @@
 """Reads JAX programs: replays one, sizes it up, and tells whether two are the same."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -107,6 +107,18 @@ def replay(
         return read([*jaxpr.outvars, *also])
 
     return run(jaxpr, inputs, also)
+
+
+def shakable(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The same function with one more argument, last: the shake with which it is replayed."""
+    jax = import_jax()
+
+    def shaken(*given: Any) -> Array:
+        *arguments, shake = given
+        trace = jax.make_jaxpr(function)(*arguments)
+        return replay(trace.jaxpr, [*trace.consts, *jax.tree.leaves(arguments)], shake)[0]
+
+    return shaken
 
 
 def divisors(jaxpr: Any) -> list[Any]:

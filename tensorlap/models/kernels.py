@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlap.models.jaxprs import Size, divisors, fingerprint, import_jax, on_host, replay
+from tensorlap.models.jaxprs import Size, divisors, fingerprint, import_jax, on_host, replay, shakable
 from tensorlap.running.sources import Array, Floats
 
 #: Points and directions are taken in batches that keep each intermediate near this many numbers.
@@ -175,12 +175,8 @@ class Kernels:
                 functions.append(next_order(functions[-1], point))
             return jax.numpy.stack([function(point) for function in functions[1:]])
 
-        def shaken(constants: list[Array], point: Array, shake: Array) -> Array:
-            trace = jax.make_jaxpr(stacked)(constants, point)
-            return replay(trace.jaxpr, [*trace.consts, *constants, point], shake)[0]
-
         if highest not in self._rowwise:
-            self._rowwise[highest] = jax.jit(shaken)
+            self._rowwise[highest] = jax.jit(shakable(stacked))
         return self._rowwise[highest]
 
     def _scalar(self, constants: list[Array], point: Array) -> Array:

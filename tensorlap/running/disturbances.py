@@ -57,20 +57,29 @@ class IntoRange:
     has_underflowed: bool
 
     def __call__(self, number: int, node: Node, users: list[Node]) -> Kernel | None:
+        divisions = _divisions(node)
+
         def moved(array: Array) -> Array:
             limits = np.finfo(array.dtype)
-            lost = limits.smallest_subnormal
-            if isinstance(node, nodes.Root) or (isinstance(node, nodes.Invert) and len(node.operands) == 1):
-                # What is lost inside an elimination is then divided by its pivots.
-                is_inverse = isinstance(node, nodes.Invert) or node.inverted
-                gain = np.abs(array).max((0, 1), initial=1) if is_inverse else 1 / array.diagonal().min(-1)
-                for _ in range(2 if isinstance(node, nodes.Invert) else 3 if is_inverse else 1):
-                    lost = lost * np.maximum(gain, 1)
-            elif not self.has_underflowed:
-                lost = 0
+            lost = limits.smallest_subnormal * (self.has_underflowed or bool(divisions))
+            for _ in range(divisions):
+                lost = lost * np.maximum(_over_least_pivot(node, array), 1)
             return np.clip(array, -limits.max, limits.max) + lost
 
         return moved if _is_rounded(node, users) and not isinstance(node, nodes.Read) else None
+
+
+def _divisions(node: Node) -> int:
+    """How often a loss inside its elimination may be divided by a pivot. Such a loss goes unreported."""
+    if isinstance(node, nodes.Root):
+        return 3 if node.inverted else 1
+    return 2 if isinstance(node, nodes.Invert) and len(node.operands) == 1 else 0
+
+
+def _over_least_pivot(node: Node, array: Array) -> Array:
+    if isinstance(node, nodes.Root) and not node.inverted:
+        return 1 / array.diagonal().min(-1)
+    return np.abs(array).max((0, 1), initial=1)
 
 
 def reporting(number: int, node: Node, users: list[Node]) -> Kernel | None:

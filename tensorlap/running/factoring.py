@@ -25,6 +25,7 @@ _BLOCK = 64
 _BORDERED = 16
 #: Eigenvalues below this many roundings of the largest count as zero.
 _ROUNDINGS = 100
+#: A diagonal gives no units if, in them, some entry is this large.
 _DWARFED = 1000
 
 

@@ -97,8 +97,8 @@ class Kernels:
 
     def sum(self, node: nodes.Sum | nodes.Magnitude, script: Script, each: str = "{}") -> Code:
         # A lone term must not pass for its operand, since a sum owns its memory.
-        text, total = "", None
         each = f"1 * {each}" if node.coefficients == (1,) else each
+        text, total = "", None
         for count, (coefficient, term) in enumerate(zip(node.coefficients, _aligned(node, script)), 1):
             term = each.format(term)
             if coefficient not in (1, -1):

@@ -11,6 +11,7 @@ from tensorlap.planning.physical import Copy, Loop, Pick
 from tensorlap.planning.stacking import SHORTEST_SIDE
 
 _BUFFER = 8192
+#: Entries. Picking from a larger array misses the cache.
 _CACHED = 2**20
 _MANY_TERMS = 8
 _FEW_ENTRIES = 1024
